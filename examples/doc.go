@@ -1,0 +1,2 @@
+// Package examples holds tests that an application team can copy.
+package examples

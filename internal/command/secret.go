@@ -1,0 +1,48 @@
+package command
+
+import (
+	"slices"
+	"strings"
+)
+
+// Redacted stands where a password stood.
+const Redacted = "(redacted)"
+
+// Redact returns a request without its passwords, and the passwords. It
+// returns args itself when there are none.
+func Redact(name string, args []string) (safe, secrets []string) {
+	safe = args
+	hide := func(i int, secret string) {
+		if secrets == nil {
+			safe = slices.Clone(args)
+		}
+		safe[i], secrets = Redacted, append(secrets, secret)
+	}
+	sub := ""
+	switch name {
+	case "ACL", "CONFIG":
+		sub = Upper(args, 1)
+	case "AUTH", "HELLO", "MIGRATE":
+	default:
+		return args, nil
+	}
+	for i := 1; i < len(args); i++ {
+		previous, earlier := Upper(args, i-1), Upper(args, max(i-2, 0))
+		switch arg := args[i]; {
+		case name == "AUTH" && (i > 1 || len(args) == 2),
+			name == "HELLO" && (earlier == "AUTH" || previous == "AUTH" && i == len(args)-1),
+			name == "MIGRATE" && (previous == "AUTH" || earlier == "AUTH2"),
+			name == "CONFIG" && sub == "SET" && IsSecretSetting(previous):
+			hide(i, arg)
+		case name == "ACL" && sub == "SETUSER" && i > 2 && arg != "" && strings.Contains("><#!", arg[:1]):
+			hide(i, arg[1:])
+		}
+	}
+	return safe, secrets
+}
+
+// IsSecretSetting reports whether a CONFIG parameter holds a password.
+func IsSecretSetting(name string) bool {
+	name = strings.ToLower(name)
+	return strings.HasSuffix(name, "pass") || name == "masterauth" || name == "primaryauth"
+}

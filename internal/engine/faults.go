@@ -1,0 +1,250 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/inject"
+	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/internal/resp"
+	"github.com/redisatom/redisatom/internal/text"
+	"github.com/redisatom/redisatom/probe"
+)
+
+// armed is a fault in a run.
+type armed struct {
+	inject.Fault
+	matches   int
+	fired     int    // guarded by tap.Mu
+	why       string // it did not fire
+	exhausted bool
+}
+
+// condition is a change to the server's settings that a replay must repeat.
+type condition struct {
+	step     int
+	requests [][]string
+}
+
+func (r *run) arm() error {
+	for _, f := range r.plan.Faults {
+		r.faults = append(r.faults, &armed{Fault: f, why: "no request fitted its aim"})
+		r.ev.Faults = append(r.ev.Faults, probe.Fault{Name: f.String()})
+	}
+	for _, f := range r.plan.Faults {
+		if problem := r.s.rejects(f); problem != "" {
+			return fmt.Errorf("fault %q: %s", f, problem)
+		}
+	}
+	return nil
+}
+
+func (s *Session) rejects(f inject.Fault) string {
+	switch {
+	case f.Kind == 0:
+		return "make one with a function of package fault"
+	case f.Invalid != "" || s.remote == nil:
+		return f.Invalid
+	case f.Kind >= inject.DenyCommand:
+		return "it would change a URL server for everybody"
+	case f.Kind == inject.Write:
+		return s.forbids(command.Name(f.Args), f.Args)
+	case f.Kind == inject.Expire:
+		return s.forbids("DEL", []string{"DEL", f.Args[0]})
+	}
+	return ""
+}
+
+func isNoScript(reply resp.Reply) bool {
+	return strings.HasPrefix(string(reply), "-NOSCRIPT No matching script")
+}
+
+// strike fires the faults that are aimed at a request.
+func (w *wire) strike(st *step) {
+	r, req := w.r, st.req
+	// What follows a NOSCRIPT is the same request again, and takes over its faults.
+	id := st.script
+	if req.Name == "SCRIPT" && len(req.Args) == 3 {
+		id = command.SHA(req.Args[2])
+	}
+	if cold := r.evalSHAs[id]; cold != nil && answered(cold.req) && isNoScript(cold.req.Reply) {
+		if st.script != "" {
+			delete(r.evalSHAs, id)
+			w.loseReply(st, cold.losses...)
+		}
+		return
+	}
+	if strings.HasPrefix(req.Name, "EVALSHA") {
+		r.evalSHAs[id] = st
+	}
+	if r.plan.Before != nil {
+		r.plan.Before(&Point{Index: r.requests, Args: req.Args, Keys: st.keys, wire: w, step: st})
+	}
+	r.requests++
+	for _, f := range r.faults {
+		if !f.fits(st) {
+			continue
+		}
+		f.matches++
+		switch first := max(f.Nth, 1); {
+		case f.matches < first, f.matches > first && !f.Every:
+		case f.matches-first >= inject.MaxFirings:
+			f.exhausted = true
+		case f.OnReply():
+			w.loseReply(st, f)
+		default:
+			w.fire(f)
+		}
+	}
+}
+
+func (f *armed) fits(st *step) bool {
+	name, want := st.req.Name, f.Command
+	if strings.HasPrefix(name, "EVALSHA") || strings.HasPrefix(want, "EVALSHA") {
+		name, want = strings.Replace(name, "SHA", "", 1), strings.Replace(want, "SHA", "", 1)
+	}
+	switch {
+	case f.Op != 0 && f.Op != st.req.Conn.Port.Owner:
+		return false
+	case !f.Aimed() && f.OnReply():
+		return st.write && !st.inMulti
+	}
+	return (want == "" || want == name) && (!f.ByKey || slices.Contains(st.keys, f.Key))
+}
+
+func (w *wire) loseReply(st *step, faults ...*armed) {
+	if st.losses = append(st.losses, faults...); len(faults) == 0 {
+		return
+	}
+	r, kind := w.r, faults[0].Kind
+	w.loss = &loss{r: r, kind: kind}
+	wait := cmp.Or(max(w.c.Port.Patience, 0), defaultReadTimeout)
+	st.req.Lose = func(reply resp.Reply) bool {
+		if isNoScript(reply) {
+			return false
+		}
+		for _, f := range st.losses {
+			if f.fired++; kind == inject.Silence && f.fired <= 8 {
+				r.grace.Add(int64(wait))
+			}
+		}
+		return true
+	}
+}
+
+// fire carries out a fault that comes before a request.
+func (w *wire) fire(f *armed) {
+	r, s := w.r, w.r.s
+	var err error
+	switch f.Kind {
+	case inject.Cut, inject.LoseServer:
+		w.loss, r.serverLost = &loss{r: r, cut: true}, r.serverLost || f.Kind == inject.LoseServer
+	default:
+		w.pauseFor(func(*run) {
+			err = r.intervene(f.String(), func() ([]probe.Change, error) { return w.apply(f.Fault) })
+		})
+	}
+	s.tap.Mu.Lock()
+	defer s.tap.Mu.Unlock()
+	if err == nil {
+		f.fired++
+	} else {
+		f.why = text.Line(err.Error())
+	}
+}
+
+func (w *wire) apply(f inject.Fault) ([]probe.Change, error) {
+	r, s := w.r, w.r.s
+	var requests, undo [][]string
+	switch f.Kind {
+	case inject.Write:
+		return s.rival(f.Args)
+	case inject.Expire:
+		return s.expire(f.Args[0])
+	case inject.FlushScripts:
+		s.tap.Mu.Lock()
+		r.undo = append(r.undo, s.loadScripts()...)
+		s.tap.Mu.Unlock()
+		return nil, s.control.Run([]string{"SCRIPT", "FLUSH"})
+	case inject.OutOfMemory:
+		info := s.facts.server
+		requests = [][]string{{"CONFIG", "SET", "maxmemory-policy", "noeviction"}, {"CONFIG", "SET", "maxmemory", "1"}}
+		undo = [][]string{
+			{"CONFIG", "SET", "maxmemory", strconv.FormatInt(info.MaxMemory, 10)},
+			{"CONFIG", "SET", "maxmemory-policy", info.MaxMemoryPolicy},
+		}
+	default:
+		s.tap.Mu.Lock()
+		user := w.c.User
+		s.tap.Mu.Unlock()
+		rules := []string{"-" + strings.Replace(strings.ToLower(f.Args[0]), " ", "|", 1)}
+		if f.Kind == inject.DenyKey {
+			rules = append([]string{"resetkeys"}, allKeysBut(f.Args[0])...)
+		} else if rules[0] == "-eval" || rules[0] == "-evalsha" {
+			rules = []string{"-eval", "-evalsha"}
+		}
+		requests = [][]string{{"ACL", "LOG", "RESET"}, append([]string{"ACL", "SETUSER", user}, rules...)}
+		undo = [][]string{append([]string{"ACL", "SETUSER", user, "reset"}, strings.Fields(describe(s.node).acl[user])...)}
+	}
+	r.undo = append(undo, r.undo...) // the earliest is undone last
+	r.conditions = append(r.conditions, condition{len(r.steps), requests})
+	return nil, s.control.Run(requests...)
+}
+
+// rival runs a command as another client.
+func (s *Session) rival(args []string) ([]probe.Change, error) {
+	name := command.Name(args)
+	t := touched{all: command.IsScript(name)}
+	s.touch(&t, s.home, name, args)
+	s.selectDB(s.home)
+	refused := s.adopt([][]string{args})
+	changes, err := s.look(t)
+	return changes, errors.Join(refused, err)
+}
+
+// expire ends a key as its TTL would: it is gone, and a WATCH on it aborts.
+func (s *Session) expire(name string) ([]probe.Change, error) {
+	if !s.mirror.values[name].Exists() {
+		return nil, fmt.Errorf("key %s was absent", keyspace.Label(name))
+	}
+	return s.change([]string{name}, func(_, key string, send func(...string)) { send("PEXPIREAT", key, "1") })
+}
+
+// allKeysBut lists ACL patterns that together match every other key. ACL has
+// no negation, and allows no white space, so that matches any byte here.
+func allKeysBut(key string) (patterns []string) {
+	prefix := "~"
+	for i := range len(key) {
+		if i > 0 {
+			patterns = append(patterns, prefix)
+		}
+		if strings.IndexByte(" \t\r\n\v\f\x00", key[i]) >= 0 {
+			prefix += "?"
+			continue
+		}
+		patterns = append(patterns, prefix+`[^\`+key[i:i+1]+"]*")
+		prefix += keyspace.Escape(key[i : i+1])
+	}
+	return append(patterns, prefix+"?*")
+}
+
+// disarm undoes the faults, and settles whether each denial denied anything.
+func (r *run) disarm() error {
+	for _, f := range r.faults {
+		if f.Kind != inject.DenyCommand && f.Kind != inject.DenyKey || f.fired == 0 {
+			continue
+		}
+		asked := slices.ContainsFunc(r.steps, func(st *step) bool { // such a script meets the denial without a log entry
+			return st.script != "" && (strings.HasPrefix(st.req.Name, "FCALL") || strings.Contains(r.s.scriptSource(st.script), "acl_check_cmd"))
+		})
+		if r.s.control.Do("ACL", "LOG", "1").Len() == 0 && !asked {
+			f.fired, f.why = 0, "the operation met no denial"
+		}
+	}
+	return r.s.control.Run(r.undo...)
+}

@@ -1,0 +1,264 @@
+package engine
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/internal/resp"
+	"github.com/redisatom/redisatom/probe"
+)
+
+// mirror is a copy of the server's keys. The server's count of writes says
+// whether it is current, and MONITOR says which keys to read again, so a run
+// costs what it touches and not what the server holds.
+type mirror struct {
+	values probe.State
+	counts map[int]int     // keys by database
+	writes int64           // the server's count when values were true; -1 for never
+	due    int64           // no TTL ends before this; 0 when none has been seen
+	now    int64           // the server's clock at the last look
+	since  int64           // and when the ledger was last written
+	drift  map[string]bool // keys that have changed since a Checkpoint
+}
+
+func newMirror(writes, now int64) mirror {
+	return mirror{values: probe.State{}, counts: map[int]int{}, writes: writes, now: now, since: now}
+}
+
+// forget makes the next look read every key.
+func (m *mirror) forget() { m.writes = -1 }
+
+// state copies the named keys, or all for nil, with the time that their TTLs have left.
+func (m *mirror) state(names map[string]bool) probe.State {
+	var state probe.State
+	if names == nil {
+		state = maps.Clone(m.values)
+	} else {
+		state = make(probe.State, len(names))
+		for name := range names {
+			if value, found := m.values[name]; found {
+				state[name] = value
+			}
+		}
+	}
+	if m.due != 0 {
+		for name, value := range state {
+			if v := keyspace.Value(value); v.Deadline() != 0 {
+				state[name] = probe.Value(v.At(m.now))
+			}
+		}
+	}
+	return state
+}
+
+// status is the server's counters at one moment.
+type status struct {
+	now, writes int64
+	counts      map[int]keyspace.Counts
+	memory      int64
+	errors      resp.Reply
+}
+
+func (s *Session) askStatus() {
+	s.control.Send("TIME")
+	for _, section := range []string{"persistence", "keyspace", "memory", "errorstats"} {
+		s.control.Send("INFO", section)
+	}
+}
+
+func (s *Session) readStatus() status {
+	c := s.control
+	return status{
+		now: keyspace.Millis(c.Receive()), writes: keyspace.Writes(c.Receive()), counts: keyspace.ParseCounts(c.Receive()),
+		memory: c.Receive().InfoInt("used_memory_dataset"), errors: c.Receive(),
+	}
+}
+
+// current reports whether the mirror needs no reading.
+func (s *Session) current(st status) bool {
+	m := &s.mirror
+	return s.remote == nil && st.writes == m.writes && (m.due == 0 || m.due > st.now) && m.agrees(st.counts)
+}
+
+func (m *mirror) agrees(counts map[int]keyspace.Counts) bool {
+	return maps.EqualFunc(m.counts, counts, func(n int, c keyspace.Counts) bool { return n == c.Keys })
+}
+
+// touched is the keys that writes have named since the last look.
+type touched struct {
+	names map[string]bool
+	all   bool // a write may have reached other keys
+}
+
+func (t *touched) add(names ...string) {
+	if t.names == nil {
+		t.names = make(map[string]bool, len(names))
+	}
+	for _, name := range names {
+		t.names[name] = true
+	}
+}
+
+var errMoving = errors.New("another client wrote while the keys were being read")
+
+// look brings the mirror up to date, and returns what changed.
+func (s *Session) look(t touched) ([]probe.Change, error) {
+	s.askStatus()
+	return s.refresh(s.readStatus(), t)
+}
+
+// refresh is look with the status in hand. It returns errMoving with changes
+// that are whole, but not of one instant.
+func (s *Session) refresh(st status, t touched) (changes []probe.Change, err error) {
+	m := &s.mirror
+	if err := s.control.Err(); err != nil {
+		return nil, err
+	}
+	if m.now = st.now; len(t.names) == 0 && !t.all && s.current(st) {
+		return nil, nil
+	}
+	total := 0
+	for _, counts := range st.counts {
+		total += counts.Keys
+	}
+	if s.remote == nil && (total > keyspace.MaxKeys || st.memory > keyspace.MaxBytes) {
+		m.forget()
+		return nil, keyspace.ErrTooLarge
+	}
+	all := t.all || s.remote != nil || m.writes < 0 || len(t.names) == 0 && st.writes != m.writes
+	m.forget()
+	if !all {
+		byDB := map[int][]string{}
+		for _, name := range append(m.expired(t), slices.Collect(maps.Keys(t.names))...) {
+			db, key := keyspace.Locate(name, s.home)
+			byDB[db] = append(byDB[db], key)
+		}
+		if changes, err = s.read(st, byDB); err != nil {
+			return changes, err
+		}
+		// The count of keys catches what no command named, such as an eviction.
+		s.control.Send("INFO", "persistence")
+		s.control.Send("INFO", "keyspace")
+		if writes, counts := keyspace.Writes(s.control.Receive()), keyspace.ParseCounts(s.control.Receive()); writes == st.writes && m.agrees(counts) {
+			m.writes = writes
+			return changes, nil
+		}
+	}
+	more, err := s.readAll(st)
+	changes = append(changes, more...)
+	switch {
+	case err != nil || s.remote != nil:
+	case keyspace.Writes(s.control.Do("INFO", "persistence")) != st.writes:
+		err = errors.Join(errMoving, s.control.Err())
+	default:
+		m.writes = st.writes
+	}
+	return changes, err
+}
+
+// expired lists the keys outside t that have a TTL that ended.
+func (m *mirror) expired(t touched) (names []string) {
+	if m.due == 0 || m.due > m.now {
+		return nil
+	}
+	m.due = 0
+	for name, value := range m.values {
+		if at := keyspace.Value(value).Deadline(); at > m.now {
+			m.noteDeadline(at)
+		} else if at != 0 && !t.names[name] {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func (m *mirror) noteDeadline(at int64) {
+	if at != 0 && (m.due == 0 || at < m.due) {
+		m.due = at
+	}
+}
+
+func (s *Session) readAll(st status) ([]probe.Change, error) {
+	byDB, prefix := map[int][]string{}, ""
+	databases := slices.Collect(maps.Keys(st.counts))
+	if s.remote != nil {
+		databases, prefix = []int{s.home}, s.config.Prefix
+	}
+	var listed touched
+	for _, db := range databases {
+		s.selectDB(db)
+		keys, err := keyspace.Scan(s.control, prefix)
+		if err != nil {
+			return nil, err
+		}
+		byDB[db] = keys
+		for i := 0; i < len(keys) && len(s.mirror.values) > 0; i++ {
+			listed.add(keyspace.Name(db, s.home, keys[i]))
+		}
+	}
+	for name := range s.mirror.values {
+		if !listed.names[name] {
+			db, key := keyspace.Locate(name, s.home)
+			byDB[db] = append(byDB[db], key)
+		}
+	}
+	s.mirror.due = 0
+	return s.read(st, byDB)
+}
+
+func (s *Session) selectDB(db int) {
+	if s.selected != db {
+		s.selected = db
+		s.control.Do("SELECT", strconv.Itoa(db))
+	}
+}
+
+func (s *Session) read(st status, byDB map[int][]string) (changes []probe.Change, err error) {
+	m := &s.mirror
+	for db, keys := range byDB {
+		counts, counted := st.counts[db]
+		if s.remote != nil {
+			counts = keyspace.Uncounted
+		}
+		values := make([]keyspace.Value, len(keys))
+		if counted || s.remote != nil {
+			s.selectDB(db)
+			reader := keyspace.Reader{Conn: s.control, Features: s.facts.features, Counts: counts, Now: st.now, Since: m.since}
+			if values, err = reader.Read(keys); err != nil {
+				return changes, err
+			}
+		}
+		if len(m.values) == 0 && len(keys) > 8 {
+			m.values, changes = make(probe.State, len(keys)), slices.Grow(changes, len(keys))
+		}
+		for i, key := range keys {
+			if change, changed := m.store(db, keyspace.Name(db, s.home, key), values[i]); changed {
+				changes = append(changes, change)
+			}
+		}
+	}
+	return changes, nil
+}
+
+func (m *mirror) store(db int, name string, value keyspace.Value) (probe.Change, bool) {
+	m.noteDeadline(value.Deadline())
+	was, now := m.values[name], probe.Value(value)
+	if was.Equal(now) {
+		return probe.Change{}, false
+	}
+	if m.values[name] = now; !was.Exists() {
+		m.counts[db]++
+	} else if !now.Exists() {
+		delete(m.values, name)
+		if m.counts[db]--; m.counts[db] == 0 {
+			delete(m.counts, db)
+		}
+	}
+	if m.drift != nil {
+		m.drift[name] = true
+	}
+	return probe.Change{Key: name, Before: was, After: now}, true
+}

@@ -1,0 +1,295 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/internal/resp"
+	"github.com/redisatom/redisatom/internal/server"
+	"github.com/redisatom/redisatom/internal/tap"
+	"github.com/redisatom/redisatom/probe"
+)
+
+// patience is how long the control connection waits for a silent server.
+const patience = 10 * time.Second
+
+// node is a server with all that is worth keeping between tests: a control
+// connection past the tap, the tap, and a client with open connections.
+type node struct {
+	source  server.Source
+	process atomic.Pointer[server.Process]
+	remote  *remote // in place of a process, for a URL server
+
+	control  *resp.Conn
+	selected int // the control connection's database
+	facts    facts
+	tap      *tap.Tap
+	warm     *baseClient
+
+	tenant atomic.Pointer[Session]
+	dials  atomic.Int64 // connections that we opened since the counters were reset
+	writes int64        // the server's count of writes when it was last emptied
+	since  int64        // and its clock
+}
+
+// facts is what a server says of itself.
+type facts struct {
+	server   probe.Server
+	features keyspace.Features
+	acl      map[string]string // rules by user, passwords' hashes included
+}
+
+var (
+	idle struct {
+		sync.Mutex
+		nodes []*node // the most recently used last
+	}
+	tables sync.Map // command.Table by server.Source
+)
+
+// maxIdle leaves room for each parallel test's server and a spare beside it.
+func maxIdle() int { return 2*runtime.GOMAXPROCS(0) + 8 }
+
+// acquire returns an empty server. It never waits for another test.
+func acquire(source server.Source) (*node, error) {
+	for n := takeIdle(source); n != nil; n = takeIdle(source) {
+		if n.begin() {
+			return n, nil
+		}
+		n.discard()
+	}
+	n := &node{source: source}
+	n.tap = &tap.Tap{Router: n, Dial: n.dial, User: "default"}
+	if source.Cluster {
+		n.tap.Announced = server.AnnouncedPort
+	}
+	if err := n.start(); err != nil {
+		return nil, err
+	}
+	table, found := tables.Load(source)
+	if !found {
+		table = command.Parse(n.control.Do("COMMAND"))
+	}
+	if n.facts = describe(n); n.control.Err() != nil {
+		n.discard()
+		return nil, fmt.Errorf("a new server stopped answering: %w", n.control.Err())
+	}
+	tables.Store(source, table)
+	n.tap.Table, _ = table.(command.Table)
+	return n, nil
+}
+
+func takeIdle(source server.Source) *node {
+	idle.Lock()
+	defer idle.Unlock()
+	for i, n := range slices.Backward(idle.nodes) {
+		if n.source == source {
+			idle.nodes = slices.Delete(idle.nodes, i, i+1)
+			return n
+		}
+	}
+	return nil
+}
+
+// release returns a server that clean has emptied.
+func (n *node) release() {
+	var evicted *node
+	idle.Lock()
+	if idle.nodes = append(idle.nodes, n); len(idle.nodes) > maxIdle() {
+		// A cluster takes seconds to start, so another goes first.
+		i := max(slices.IndexFunc(idle.nodes[:maxIdle()/2], func(n *node) bool { return !n.source.Cluster }), 0)
+		evicted = idle.nodes[i]
+		idle.nodes = slices.Delete(idle.nodes, i, i+1)
+	}
+	idle.Unlock()
+	if evicted != nil {
+		evicted.discard()
+	}
+}
+
+// start gives the node a new process.
+func (n *node) start() error {
+	process, err := server.Start(n.source)
+	if err != nil {
+		return err
+	}
+	n.process.Store(process)
+	nc, err := process.Dial()
+	if err == nil {
+		n.control, n.selected = resp.NewConn(nc, patience), 0
+		err = n.control.Run(n.login(), []string{"CONFIG", "RESETSTAT"})
+		n.dials.Store(0)
+		n.begin()
+	}
+	if err != nil {
+		process.Stop()
+	}
+	return err
+}
+
+func (n *node) login() []string {
+	return []string{"AUTH", server.ControlUser, n.process.Load().Password}
+}
+
+// begin reports whether the server is alive, empty and has had no visitor.
+func (n *node) begin() bool {
+	c := n.control
+	c.Send("TIME")
+	c.Send("INFO", "persistence")
+	c.Send("INFO", "stats")
+	n.since, n.writes = keyspace.Millis(c.Receive()), keyspace.Writes(c.Receive())
+	return !n.visited(c.Receive())
+}
+
+// visited reports, from INFO stats, whether anybody connected past the tap.
+func (n *node) visited(stats resp.Reply) bool {
+	return stats.InfoInt("total_connections_received") != n.dials.Load()
+}
+
+// clean empties the server, and reports whether it is fit for another test.
+func (n *node) clean(keys probe.State, scripts, functions bool) bool {
+	c, sent := n.control, 0
+	send := func(args ...string) { c.Send(args...); sent++ }
+	c.Send("INFO", "stats")
+	n.use(0, send)
+	if len(keys) <= 32 { // FLUSHALL costs as much as a hundred DELs
+		for key := range keys {
+			send("UNLINK", key)
+		}
+	}
+	if scripts {
+		send("SCRIPT", "FLUSH")
+	}
+	if functions && n.facts.features.Deadlines { // both came with 7.0
+		send("FUNCTION", "FLUSH")
+	}
+	send("CLIENT", "KILL", "TYPE", "pubsub")
+	send("ACL", "LOG", "RESET")
+	send("CONFIG", "RESETSTAT")
+	c.Send("INFO", "keyspace")
+	if visited := n.visited(c.Receive()); c.Expect(sent) != nil || visited {
+		return false
+	}
+	n.dials.Store(0)
+	if len(keyspace.ParseCounts(c.Receive())) > 0 {
+		return c.Run([]string{"FLUSHALL", "SYNC"}) == nil
+	}
+	return c.Err() == nil
+}
+
+// use selects a database on the control connection.
+func (n *node) use(db int, send func(args ...string)) {
+	if n.selected != db {
+		n.selected = db
+		send("SELECT", strconv.Itoa(db))
+	}
+}
+
+// stop ends the server, and leaves the node ready for start.
+func (n *node) stop() {
+	n.control.Close()
+	if process := n.process.Load(); process != nil {
+		process.Stop()
+	}
+	n.tap.CloseIf(func(*tap.Conn) bool { return true })
+}
+
+func (n *node) discard() {
+	n.warm.close()
+	n.stop()
+}
+
+// dial opens a connection as the default user, or as the URL's.
+func (n *node) dial() (net.Conn, error) {
+	if n.remote != nil {
+		return n.remote.dial()
+	}
+	process := n.process.Load()
+	n.dials.Add(1)
+	nc, err := process.Dial()
+	if err == nil && process.Locked {
+		return greet(nc, []string{"AUTH", process.Password})
+	}
+	return nc, err
+}
+
+// greet runs requests on a new connection before it is handed on.
+func greet(nc net.Conn, requests ...[]string) (net.Conn, error) {
+	err := resp.NewConn(nc, patience).Run(requests...)
+	if err == nil {
+		err = nc.SetDeadline(time.Time{})
+	}
+	if err != nil {
+		_ = nc.Close()
+		return nil, err
+	}
+	return nc, nil
+}
+
+// Route hands requests to the test that has the server.
+func (n *node) Route(c *tap.Conn, batch []*tap.Request) {
+	if s := n.tenant.Load(); s != nil {
+		s.route(c, batch)
+	} else {
+		c.Close(false)
+	}
+}
+
+// Settled hands a reply to the test that has the server.
+func (n *node) Settled(req *tap.Request) {
+	if s := n.tenant.Load(); s != nil {
+		s.settled(req)
+	}
+}
+
+// describe asks a server about itself, and leaves out what it will not tell.
+func describe(n *node) facts {
+	c := n.control
+	settings := []string{"save", "appendonly", "maxmemory", "maxmemory-policy", "lua-time-limit"}
+	c.Send("HELLO", "2")
+	c.Send("ACL", "LIST")
+	for _, name := range settings {
+		c.Send("CONFIG", "GET", name)
+	}
+	hello, users := c.Receive(), c.Receive()
+	config := map[string]resp.Reply{}
+	for _, name := range settings {
+		config[name] = c.Receive().Item(1)
+	}
+	f := facts{acl: map[string]string{}, server: probe.Server{
+		Product: hello.Field("server").Text(), Version: hello.Field("version").Text(),
+		Image: n.source.Image, Cluster: hello.Field("mode").Text() == "cluster", Shared: n.remote != nil,
+		MaxMemory: config["maxmemory"].Int(), MaxMemoryPolicy: config["maxmemory-policy"].Text(),
+		ScriptTimeLimit: time.Duration(config["lua-time-limit"].Int()) * time.Millisecond,
+	}}
+	f.features = keyspace.FeaturesOf(f.server.Product, f.server.Version)
+	var persistence []string
+	if config["save"].Text() != "" {
+		persistence = append(persistence, "rdb")
+	}
+	if config["appendonly"].Text() == "yes" {
+		persistence = append(persistence, "aof")
+	}
+	if config["save"] != "" {
+		f.server.Persistence = cmp.Or(strings.Join(persistence, "+"), "none")
+	}
+	for module := range hello.Field("modules").All() {
+		f.server.Modules = append(f.server.Modules, module.Field("name").Text()+" "+module.Field("ver").Text())
+	}
+	slices.Sort(f.server.Modules)
+	for _, line := range users.Strings() {
+		name, rules, _ := strings.Cut(strings.TrimPrefix(line, "user "), " ")
+		f.acl[name] = rules
+	}
+	return f
+}

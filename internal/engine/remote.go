@@ -1,0 +1,202 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/internal/resp"
+	"github.com/redisatom/redisatom/internal/tap"
+)
+
+// remote is a server that somebody else runs.
+type remote struct {
+	options *redis.Options
+	claim   string // the server, database and prefix
+
+	// tracker hears of every write under the prefix, whoever made it. It is
+	// nil where the server does not allow CLIENT TRACKING.
+	tracking    sync.Mutex
+	tracker     *resp.Conn
+	invalidated []string
+}
+
+var (
+	// remoteScripts holds each script's text by SHA1, because a server that
+	// keeps its cache between tests is sent the text only once.
+	remoteScripts sync.Map
+	claims        struct {
+		sync.Mutex
+		held []string
+	}
+)
+
+func parseURL(raw string) (*redis.Options, error) {
+	if _, err := url.Parse(raw); err != nil { // whose text would show the password
+		return nil, errors.New("the URL does not parse: write it as redis://user:password@host:port/db, with special characters percent-encoded")
+	}
+	options, err := redis.ParseURL(raw)
+	if err != nil && strings.Contains(raw, "@") {
+		return nil, errors.New("the URL has a wrong scheme, database or option: write it as redis://user:password@host:port/db, with special characters percent-encoded")
+	}
+	return options, err
+}
+
+func openRemote(config Config, client *redis.Options) (*Session, error) {
+	if config.Image != "" || config.Binary != "" || config.Cluster {
+		return nil, errors.New("URL cannot be combined with Image, Binary or Cluster")
+	}
+	options, err := parseURL(config.URL)
+	if err != nil {
+		return nil, err
+	}
+	if custom := client.TLSConfig; custom != nil && options.TLSConfig != nil {
+		name := options.TLSConfig.ServerName
+		options.TLSConfig = custom.Clone()
+		options.TLSConfig.ServerName = cmp.Or(custom.ServerName, name)
+	}
+	options.DialTimeout = cmp.Or(options.DialTimeout, patience/2)
+	config.Prefix = cmp.Or(config.Prefix, "redisatom:"+strings.ToLower(rand.Text()[:12])+":")
+	n := &node{selected: options.DB, remote: &remote{
+		options: options, claim: fmt.Sprintf("%s/%d/%s", options.Addr, options.DB, config.Prefix),
+	}}
+	n.tap = &tap.Tap{Router: n, Dial: n.dial, DB: options.DB, User: cmp.Or(options.Username, "default")}
+	if err := n.remote.stake(); err != nil {
+		return nil, err
+	}
+	if err = n.connectRemote(); err == nil {
+		if err = n.checkRemote(config.Prefix); err != nil {
+			n.control.Close()
+		}
+	}
+	if err != nil {
+		n.remote.leave()
+		return nil, fmt.Errorf("the server at %s: %w", options.Addr, err)
+	}
+	n.remote.track(config.Prefix)
+	return n.admit(config, client, options.DB), nil
+}
+
+func (n *node) connectRemote() error {
+	nc, err := n.remote.dial()
+	if err == nil {
+		n.control = resp.NewConn(nc, patience)
+	}
+	return err
+}
+
+func (n *node) checkRemote(prefix string) error {
+	n.facts, n.since = describe(n), keyspace.Millis(n.control.Do("TIME"))
+	commands := n.control.Do("COMMAND")
+	if err := n.control.Check(commands); err != nil {
+		return fmt.Errorf("COMMAND is needed to tell which keys a request names: %w", err)
+	}
+	if n.facts.server.Cluster {
+		return errors.New("it is a cluster node, and URL takes only a standalone server")
+	}
+	n.tap.Table = command.Parse(commands)
+	keys, err := keyspace.Scan(n.control, prefix)
+	if len(keys) > 0 {
+		return fmt.Errorf("prefix %q already has %d keys, which the fixture would remove: choose an unused one", prefix, len(keys))
+	}
+	return err
+}
+
+// stake keeps two fixtures of this process from sharing keys.
+func (r *remote) stake() error {
+	claims.Lock()
+	defer claims.Unlock()
+	for _, held := range claims.held {
+		if strings.HasPrefix(held, r.claim) || strings.HasPrefix(r.claim, held) {
+			return fmt.Errorf("prefix %q overlaps that of a running test, %q", r.claim, held)
+		}
+	}
+	claims.held = append(claims.held, r.claim)
+	return nil
+}
+
+func (r *remote) leave() {
+	claims.Lock()
+	defer claims.Unlock()
+	claims.held = slices.DeleteFunc(claims.held, func(held string) bool { return held == r.claim })
+}
+
+// dial logs in and selects the database, so that the tap's clients need neither.
+func (r *remote) dial() (net.Conn, error) {
+	o := r.options
+	nc, err := redis.NewDialer(o)(context.Background(), o.Network, o.Addr)
+	if err != nil {
+		return nil, err
+	}
+	requests := [][]string{{"HELLO", "2"}}
+	if o.Username != "" || o.Password != "" {
+		requests[0] = append(requests[0], "AUTH", cmp.Or(o.Username, "default"), o.Password)
+	}
+	if o.DB != 0 {
+		requests = append(requests, []string{"SELECT", strconv.Itoa(o.DB)})
+	}
+	if nc, err = greet(nc, requests...); err != nil {
+		return nil, errors.New(scrub(err.Error(), []string{o.Password}))
+	}
+	return nc, nil
+}
+
+func (r *remote) track(prefix string) {
+	nc, err := r.dial()
+	if err != nil {
+		return
+	}
+	c := resp.NewConn(nc, patience)
+	c.Aside = func(push resp.Reply) { r.invalidated = append(r.invalidated, push.Item(1).Strings()...) }
+	if c.Run([]string{"HELLO", "3"}, []string{"CLIENT", "TRACKING", "ON", "BCAST", "PREFIX", prefix}) != nil {
+		c.Close()
+		return
+	}
+	r.tracker = c
+}
+
+// written returns the keys that were written since it was last called.
+func (r *remote) written() (keys []string) {
+	if r == nil || r.tracker == nil {
+		return nil
+	}
+	r.tracking.Lock()
+	defer r.tracking.Unlock()
+	r.tracker.Do("PING")
+	keys, r.invalidated = r.invalidated, nil
+	return keys
+}
+
+// closeRemote removes the keys under the prefix, and no others.
+func (s *Session) closeRemote() error {
+	defer s.remote.leave()
+	if s.remote.tracker != nil {
+		s.remote.tracker.Close()
+	}
+	s.discard()
+	err := s.connectRemote() // the old connection may have timed out
+	if err == nil {
+		defer s.control.Close()
+		var keys []string
+		keys, err = keyspace.Scan(s.control, s.config.Prefix)
+		for chunk := range slices.Chunk(keys, 1000) {
+			err = errors.Join(err, s.control.Run(append([]string{"UNLINK"}, chunk...)))
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("remove the keys under %q: %w", s.config.Prefix, err)
+	}
+	return nil
+}

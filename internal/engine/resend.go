@@ -1,0 +1,199 @@
+package engine
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/internal/tap"
+	"github.com/redisatom/redisatom/probe"
+)
+
+// retried matches the errors on which go-redis sends a request, or its whole pipeline, again.
+var retried = regexp.MustCompile(`^-(LOADING|READONLY|TRYAGAIN|CLUSTERDOWN|MASTERDOWN|NOREPLICAS|ERR max number of clients) `)
+
+// shape is a request without the values that an application's retry may compute anew.
+func (st *step) shape() string {
+	if st.block == nil {
+		return strings.Join(append([]string{strings.Replace(st.req.Name, "SHA", "", 1), st.script}, st.keys...), "\x00")
+	}
+	var shapes []string
+	for _, queued := range st.block {
+		shapes = append(shapes, queued.shape())
+	}
+	return strings.Join(shapes, "\x01")
+}
+
+// sameArgs compares two requests of one shape.
+func (st *step) sameArgs(other *step) bool {
+	from := min(1, len(st.req.Args))
+	if st.script != "" {
+		from = 2
+	}
+	return slices.Equal(st.req.Args[from:], other.req.Args[from:]) && slices.EqualFunc(st.block, other.block, (*step).sameArgs)
+}
+
+// suspectOf notes a request that its client has reason to send again. The caller holds tap.Mu.
+func (r *run) suspectOf(st *step) {
+	reply := st.req.Reply
+	switch {
+	case st.req.Lost:
+	case isNoScript(reply) && st.first == nil && !r.s.scripts[st.script].cached:
+		return
+	case reply.IsError() && retried.MatchString(string(reply)):
+		for _, req := range st.batch {
+			if other := r.stepOf(req); other != nil {
+				r.addSuspect(other)
+			}
+		}
+	case st.script != "" && reply.IsError(), st.block != nil && !reply.IsError() && len(reply.Errors()) > 0:
+	default:
+		return
+	}
+	r.addSuspect(st)
+}
+
+func (r *run) addSuspect(st *step) {
+	if st.suspect || st.handshake || st.inMulti {
+		return
+	}
+	if r.suspects == nil {
+		r.suspects = map[string][]*step{}
+	}
+	shape := st.shape()
+	st.suspect, r.suspects[shape] = true, append(r.suspects[shape], st)
+}
+
+// earlier returns the request that st sends again, if any. After a lost reply
+// the same shape is enough; after an error it takes the same arguments.
+func (r *run) earlier(st *step) *step {
+	r.s.tap.Mu.Lock()
+	defer r.s.tap.Mu.Unlock()
+	if len(r.suspects) == 0 || st.handshake || st.inMulti {
+		return nil
+	}
+	shape := st.shape()
+	queue := r.suspects[shape]
+	i := slices.IndexFunc(queue, st.sameArgs)
+	if i < 0 {
+		i = slices.IndexFunc(queue, func(suspect *step) bool { return suspect.req.Lost })
+	}
+	if i < 0 {
+		return nil
+	}
+	found := queue[i]
+	if i == 0 {
+		r.suspects[shape] = queue[1:]
+	} else {
+		r.suspects[shape] = slices.Delete(queue, i, i+1)
+	}
+	return found
+}
+
+// overtakes reports whether the same write has been waiting on another
+// connection. Its client may have given up a moment before the tap learns it.
+func (r *run) overtakes(st *step) bool {
+	r.s.tap.Mu.Lock()
+	defer r.s.tap.Mu.Unlock()
+	for c := range r.conns {
+		if c == st.req.Conn || len(c.Pending()) == 0 {
+			continue
+		}
+		if head := c.Pending()[0]; !head.Blocks && time.Since(head.SentAt) > time.Millisecond {
+			return slices.ContainsFunc(c.Pending(), func(req *tap.Request) bool { return slices.Equal(req.Args, st.req.Args) })
+		}
+	}
+	return false
+}
+
+// resends is a run of resent writes, judged together: a pipeline that deletes
+// a key and builds it again is idempotent, though each of its commands is not.
+type resends struct {
+	steps   []*step
+	earlier map[string]bool // the keys that had changed before them
+	lines   int
+	lost    bool
+}
+
+func (w *wire) noteResend(st *step) {
+	r := w.r
+	if st.write && len(r.conns) > 1 && len(w.held) == 0 && r.overtakes(st) {
+		r.s.tap.Quiesce(r.ctx.Done())
+	}
+	previous := r.earlier(st)
+	if previous != nil {
+		st.first = cmp.Or(previous.first, previous)
+	}
+	switch {
+	case !st.write || st.inMulti:
+		return
+	case previous == nil:
+		w.closeResends()
+		return
+	case w.resends == nil:
+		w.flush()
+		w.resends = &resends{earlier: map[string]bool{}}
+		_ = r.between(func([]probe.Change) error { // between has noted the doubt
+			for name, was := range r.original {
+				if !was.Equal(r.s.mirror.values[name]) {
+					w.resends.earlier[name] = true
+				}
+			}
+			return nil
+		})
+		w.resends.lines = len(r.lines)
+		// A real client waits before it sends again, and a script may read the clock.
+		if strings.Contains(strings.ToUpper(r.s.scriptSource(st.script)), "TIME") {
+			time.Sleep(2 * time.Millisecond)
+		}
+	}
+	r.s.tap.Mu.Lock()
+	w.resends.lost = w.resends.lost || previous.req.Lost
+	r.s.tap.Mu.Unlock()
+	w.resends.steps = append(w.resends.steps, st)
+}
+
+// closeResends runs the resent writes, and marks them if they applied again.
+func (w *wire) closeResends() {
+	r, group := w.r, w.resends
+	if group == nil {
+		return
+	}
+	w.resends = nil
+	w.flush()
+	if last := group.steps[len(group.steps)-1].req; last.Blocks { // it may answer at once
+		select {
+		case <-last.Done:
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+	_ = r.between(func(own []probe.Change) error {
+		again := map[string]bool{}
+		for _, c := range own {
+			// After an error, a retry may well be the first to write.
+			if !keyspace.Value(c.Before).SameContent(keyspace.Value(c.After)) && (group.earlier[c.Key] || group.lost && len(group.earlier) > 0) {
+				again[c.Key] = true
+			}
+		}
+		published := slices.ContainsFunc(r.lines[group.lines:], func(line executed) bool { return command.IsPublish(line.name) })
+		marked := false
+		for _, st := range group.steps {
+			st.repeated = slices.ContainsFunc(st.keys, func(key string) bool { return again[key] }) || st.publishes(published)
+			marked = marked || st.repeated
+		}
+		if !marked && len(again) > 0 { // through keys that it does not name
+			group.steps[0].repeated = true
+		}
+		return nil
+	})
+}
+
+// publishes reports whether the step sends a message, given whether any script did.
+func (st *step) publishes(scriptsDid bool) bool {
+	return command.IsPublish(st.req.Name) || st.script != "" && scriptsDid ||
+		slices.ContainsFunc(st.block, func(queued *step) bool { return queued.publishes(scriptsDid) })
+}

@@ -1,0 +1,420 @@
+package engine
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/inject"
+	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/internal/tap"
+	"github.com/redisatom/redisatom/internal/text"
+	"github.com/redisatom/redisatom/probe"
+)
+
+// Op is the code under test.
+type Op = func(ctx context.Context, rdb *redis.Client) (any, error)
+
+// Plan is what happens to an operation while it runs.
+type Plan struct {
+	Faults []inject.Fault
+	// Before is called ahead of each request that a fault could be aimed at.
+	Before func(*Point)
+	// Narrow leaves the keys that nothing named or changed out of the evidence.
+	Narrow bool
+}
+
+// run gathers what happens between two reads of the state.
+type run struct {
+	s     *Session
+	plan  Plan
+	start time.Time
+	ev    *probe.Evidence
+
+	ctx      context.Context // ends when the watchdog stops the operation
+	stop     func()
+	grace    atomic.Int64 // time that faults have added to the watchdog's
+	schedule *schedule
+
+	// These are guarded by the session's turn.
+	faults     []*armed
+	undo       [][]string
+	serverLost bool
+	conns      map[*tap.Conn]*connTrack
+	requests   int              // that faults can be aimed at
+	evalSHAs   map[string]*step // the latest by SHA1, whose fallback is the same request
+	lines      []executed       // from MONITOR
+	seen       int              // how many of lines the mirror has followed
+	blocked    []*tap.Request   // blocking requests, which write after MONITOR shows them
+	original   probe.State      // each key that has changed, as it was at the start
+	outsiders  []string         // keys that another client wrote on a URL server
+	first      status           // at the start
+	last       status           // at the latest pause
+	setup      [][]string       // the session's, at the start
+	conditions []condition      // for a replay
+	sent       []sent           // likewise, one a step
+	client     *tap.Conn        // that sent the last request
+	blocks     []*block
+
+	// These are guarded by tap.Mu; steps also by the turn.
+	steps    []*step
+	suspects map[string][]*step
+}
+
+// Run runs one operation from the current state.
+func (s *Session) Run(op Op, plan Plan) *probe.Evidence {
+	return s.record(plan, nil, func(r *run) {
+		result := r.launch(op, 0)
+		if r.await(result) {
+			r.ev.Result, r.ev.Err = result.value, result.err
+		}
+	})
+}
+
+func (s *Session) record(plan Plan, schedule *schedule, operate func(*run)) *probe.Evidence {
+	if !s.running.TryLock() {
+		return &probe.Evidence{Doubts: []string{"another operation is running on this fixture: give each parallel test its own, and use explore.Races for a race"}}
+	}
+	defer s.running.Unlock()
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	r := &run{
+		s: s, plan: plan, ctx: ctx, stop: stop, schedule: schedule, ev: &probe.Evidence{ID: rand.Text()[:16]},
+		conns: map[*tap.Conn]*connTrack{}, original: probe.State{}, evalSHAs: map[string]*step{},
+	}
+	if err := r.begin(); err != nil {
+		r.doubt("the run could not start: %v", err)
+		return r.ev
+	}
+	var watchdog *time.Timer
+	armed := make(chan struct{})
+	watchdog = time.AfterFunc(s.config.Timeout, func() {
+		<-armed
+		if grace := r.grace.Swap(0); grace > 0 {
+			watchdog.Reset(time.Duration(grace))
+		} else {
+			stop()
+		}
+	})
+	close(armed)
+	defer watchdog.Stop()
+	operate(r)
+	r.end()
+	r.assemble()
+	if s.Observe != nil {
+		s.Observe(r.ev)
+	}
+	return r.ev
+}
+
+func (r *run) doubt(format string, args ...any) {
+	r.s.tap.Mu.Lock()
+	defer r.s.tap.Mu.Unlock()
+	if doubt := fmt.Sprintf(format, args...); !slices.Contains(r.ev.Doubts, doubt) && len(r.ev.Doubts) < 20 {
+		r.ev.Doubts = append(r.ev.Doubts, doubt)
+	}
+}
+
+func (r *run) begin() error {
+	s := r.s
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	switch {
+	case s.tenant.Load() != s:
+		return ErrClosed
+	case s.broken != nil:
+		return fmt.Errorf("%w; Seed or Reset starts another", s.broken)
+	case !s.quiesce(patience):
+		return s.breakDown(errStuck)
+	}
+	if err := r.arm(); err != nil {
+		return err
+	}
+	s.tap.Mu.Lock()
+	tainted := s.tainted
+	r.setup = slices.Clone(s.setup)
+	for _, c := range s.tap.Conns() {
+		r.blocked = append(r.blocked, c.Pending()...)
+	}
+	s.tap.Mu.Unlock()
+	if tainted {
+		s.facts = describe(s.node)
+	}
+	r.ev.Server = s.facts.server
+	s.remote.written()
+	for attempt := 1; ; attempt++ {
+		if r.first = s.watch(); s.current(r.first) {
+			break
+		}
+		if _, err := s.refresh(s.unwatch(), touched{}); err != nil && (!errors.Is(err, errMoving) || attempt > 2) {
+			return s.checked(err)
+		}
+		// Keys may keep expiring; that is no reason to read again.
+		if r.first = s.watch(); s.remote != nil || r.first.writes == s.mirror.writes {
+			break
+		} else if s.unwatch(); attempt > 2 {
+			return s.checked(errMoving)
+		}
+	}
+	s.monitor.take()
+	r.start, r.last = time.Now(), r.first
+	s.tap.Mu.Lock()
+	s.run = r
+	s.tap.Mu.Unlock()
+	return nil
+}
+
+// result is how an operation ended.
+type result struct {
+	done  chan struct{}
+	value any
+	err   error
+	base  *baseClient
+}
+
+func (r *run) launch(op Op, owner int) *result {
+	res := &result{done: make(chan struct{})}
+	e, err := r.s.endpoint(owner)
+	if err == nil && op == nil {
+		err = errors.New("the operation is nil")
+	}
+	if err != nil {
+		r.doubt("the run could not start: %v", err)
+		close(res.done)
+		return res
+	}
+	res.base = e.base
+	go func() {
+		defer close(res.done)
+		returned := false
+		defer func() {
+			if p := recover(); p != nil {
+				r.doubt("the operation panicked: %s, at %s", text.Line(fmt.Sprint(p)), panicSite(debug.Stack()))
+			} else if !returned {
+				r.doubt("the operation never returned: it called t.FailNow, t.Skip or runtime.Goexit")
+			}
+		}()
+		res.value, res.err = op(r.ctx, e.client())
+		returned = true
+	}()
+	return res
+}
+
+// panicSite finds the first file and line of a stack that is below the panic and outside the runtime.
+func panicSite(stack []byte) string {
+	_, below, _ := strings.Cut(string(stack), "\npanic(")
+	for _, line := range strings.Split(below, "\n")[1:] {
+		if file, isFile := strings.CutPrefix(line, "\t"); isFile && !strings.Contains(file, "/runtime/") {
+			file, _, _ = strings.Cut(file, " +0x")
+			return file[strings.LastIndexByte(file, '/')+1:]
+		}
+	}
+	return "an unknown place"
+}
+
+// await waits for an operation, and reports false if the watchdog stopped it.
+func (r *run) await(res *result) bool {
+	select {
+	case <-res.done:
+		if r.ctx.Err() == nil {
+			return true
+		}
+	case <-r.ctx.Done():
+	}
+	r.doubt("the watchdog stopped the operation after %v (see fixture.Timeout)", r.s.config.Timeout)
+	res.base.close() // the operation may still hold it
+	return false
+}
+
+// pause stops monitoring and brings the mirror up to date. It returns the
+// operation's changes since the last pause. The caller has the turn.
+func (r *run) pause() (own []probe.Change, err error) {
+	s := r.s
+	if s.broken != nil {
+		return nil, s.broken
+	}
+	if !s.tap.Quiesce(r.ctx.Done()) && !s.quiesce(time.Second) {
+		return nil, s.breakDown(errStuck)
+	}
+	r.noteOutsiders()
+	r.last = s.unwatch()
+	r.lines = append(r.lines, s.monitor.take()...)
+	var t touched
+	for _, line := range r.lines[r.seen:] {
+		s.touch(&t, line.db, line.name, line.args)
+	}
+	r.seen = len(r.lines)
+	s.tap.Mu.Lock()
+	for _, req := range r.blocked {
+		s.touch(&t, req.Conn.DB, req.Name, req.Args)
+	}
+	t.all = t.all || s.tainted // MONITOR hides DEBUG and its kin
+	s.tap.Mu.Unlock()
+	changes, err := s.refresh(r.last, t)
+	r.remember(changes)
+	var expired []probe.Change
+	for _, c := range changes {
+		written := t.names[c.Key] || s.remote != nil && c.After.Exists() && r.named(c.Key)
+		if at := keyspace.Value(c.Before).Deadline(); at != 0 && at <= r.last.now+1 && !written {
+			expired = append(expired, c)
+		} else {
+			own = append(own, c)
+		}
+	}
+	r.noteIntervention("its TTL ran out", expired)
+	return own, s.checked(err)
+}
+
+// named reports whether a request that can write has named the key.
+func (r *run) named(key string) bool {
+	return slices.ContainsFunc(r.steps, func(st *step) bool { return st.write && slices.Contains(st.keys, key) })
+}
+
+// resume monitors again after a pause.
+func (r *run) resume() {
+	s := r.s
+	if s.broken != nil {
+		return
+	}
+	s.remote.written()
+	if st := s.watch(); s.remote == nil && s.mirror.writes >= 0 && st.writes != s.mirror.writes && s.control.Err() == nil {
+		s.mirror.forget()
+		r.doubt("%v", errMoving)
+	}
+}
+
+func (r *run) remember(changes []probe.Change) {
+	for _, c := range changes {
+		if _, known := r.original[c.Key]; !known {
+			r.original[c.Key] = c.Before
+		}
+	}
+}
+
+func (r *run) noteIntervention(cause string, changes []probe.Change) {
+	if len(changes) > 0 {
+		slices.SortStableFunc(changes, func(a, b probe.Change) int { return strings.Compare(a.Key, b.Key) })
+		r.ev.Interventions = append(r.ev.Interventions, probe.Intervention{Step: len(r.steps), Cause: cause, Changes: changes})
+	}
+}
+
+// between runs f with the operation's requests held back and the mirror current.
+func (r *run) between(f func(own []probe.Change) error) error {
+	own, err := r.pause()
+	if err != nil {
+		r.doubt("the state could not be read: %v", err)
+	} else {
+		err = r.s.checked(f(own))
+	}
+	r.resume()
+	return err
+}
+
+// intervene makes a change that is not the operation's. The caller has the turn.
+func (r *run) intervene(cause string, change func() ([]probe.Change, error)) error {
+	return r.between(func([]probe.Change) error {
+		changes, err := change()
+		r.remember(changes)
+		r.noteIntervention(cause, changes)
+		return err
+	})
+}
+
+// noteOutsiders collects the writes on a URL server that came while no request of ours was under way.
+func (r *run) noteOutsiders() {
+	if r.s.remote == nil {
+		return
+	}
+	r.s.tap.Mu.Lock()
+	defer r.s.tap.Mu.Unlock()
+	if !slices.ContainsFunc(r.s.tap.Conns(), func(c *tap.Conn) bool { return len(c.Pending()) > 0 }) {
+		r.outsiders = append(r.outsiders, r.s.remote.written()...)
+	}
+}
+
+func (r *run) end() {
+	s := r.s
+	r.letClientsFinish()
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	s.tap.CloseIf(func(c *tap.Conn) bool { // a debugger can hold the whole server
+		return c.Debugging && r.conns[c] != nil
+	})
+	if _, err := r.pause(); err != nil {
+		r.doubt("the state after the operation is unknown: %v%s", err, r.lastWords())
+	} else {
+		r.ev.After = probe.State{}
+	}
+	if s.broken == nil {
+		if err := r.disarm(); err != nil {
+			r.doubt("a fault could not be undone: %v", s.breakDown(err))
+		}
+	}
+	r.findScripts()
+	r.collect()
+	s.tap.Mu.Lock()
+	s.run = nil
+	s.tap.Mu.Unlock()
+	s.tap.CloseIf(func(c *tap.Conn) bool { return c.Muted() || r.dirt(c) != "" })
+}
+
+// lastWords names a request that explains why the server stopped.
+func (r *run) lastWords() string {
+	for _, st := range slices.Backward(r.steps) {
+		if command.Reconfigures(st.req.Name, st.req.Args) {
+			return "; the operation sent " + text.Command(st.req.Args[:min(2, len(st.req.Args))])
+		}
+	}
+	return ""
+}
+
+// letClientsFinish gives the tap time to see what a client wrote or closed
+// just before the operation returned. go-redis leaves nothing unread, so the
+// fixture's own client waits only when a connection looks dirty.
+func (r *run) letClientsFinish() {
+	s := r.s
+	s.clients.Lock()
+	foreign := false
+	for _, e := range s.endpoints {
+		foreign = foreign || e.public.Used()
+	}
+	s.clients.Unlock()
+	if foreign {
+		time.Sleep(time.Millisecond)
+	}
+	s.tap.Mu.Lock()
+	dirty := slices.DeleteFunc(s.tap.Conns(), func(c *tap.Conn) bool { return r.dirt(c) == "" })
+	s.tap.Mu.Unlock()
+	if len(dirty) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
+	defer cancel()
+	for _, c := range dirty {
+		select {
+		case <-c.Closed():
+		case <-ctx.Done():
+		}
+	}
+}
+
+// dirt says what this run left open on a connection. The caller holds tap.Mu.
+func (r *run) dirt(c *tap.Conn) string {
+	switch {
+	case c.Gone() || c.Muted():
+	case c.Multi != nil && r.stepOf(c.Multi) != nil:
+		return "MULTI"
+	case len(c.Watches) > 0 && r.stepOf(c.Watches[0]) != nil:
+		return text.Command(c.Watches[0].Args)
+	}
+	return ""
+}

@@ -1,0 +1,301 @@
+// Package engine holds a server for one test, and runs operations on it with
+// faults and schedules. It never fails a test: what goes wrong in a run enters
+// the evidence.
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/server"
+	"github.com/redisatom/redisatom/internal/tap"
+	"github.com/redisatom/redisatom/probe"
+)
+
+// DefaultTimeout is how long an operation may run.
+const DefaultTimeout = 10 * time.Second
+
+// ErrClosed reports the use of a session after its test.
+var ErrClosed = errors.New("the fixture's test has ended")
+
+// Config says which server a test wants, and which client.
+type Config struct {
+	Image, Binary, URL string
+	Prefix             string
+	Cluster            bool
+	Client             func(*redis.Options)
+	Timeout            time.Duration
+}
+
+// Session is one test's hold on a server.
+type Session struct {
+	// Observe, if set, is given the evidence of each run.
+	Observe func(*probe.Evidence)
+
+	*node
+	config  Config
+	options *redis.Options
+	home    int // the database that plain key names refer to
+
+	running sync.Mutex // one run at a time
+
+	clients    sync.Mutex
+	endpoints  map[int]*endpoint
+	client     *redis.Client
+	clientBase *baseClient
+
+	// turn is held to send requests, and to use the control connection.
+	turn    sync.Mutex
+	mirror  mirror
+	monitor monitor
+	ledger  probe.State
+	broken  error // why the server was stopped
+
+	// The rest is guarded by tap.Mu; run also by turn.
+	run       *run
+	scripts   map[string]cachedScript
+	setup     [][]string // the test's changes to the configuration and the ACL
+	functions bool       // it sent FUNCTION
+	tainted   bool       // it did what only a new server undoes
+}
+
+type cachedScript struct {
+	source string
+	cached bool
+}
+
+// Open takes an empty server, or an unused prefix of a URL server.
+func Open(config Config) (*Session, error) {
+	options := clientOptions(config.Client)
+	if config.URL != "" {
+		return openRemote(config, options)
+	}
+	source, err := server.Resolve(config.Image, config.Binary)
+	if err != nil {
+		return nil, err
+	}
+	if source.Cluster = config.Cluster; source.Cluster && options.DB != 0 {
+		return nil, fmt.Errorf("a cluster has only database 0, and ClientOptions selects %d", options.DB)
+	}
+	return openSource(source, config, options, options.DB)
+}
+
+func openSource(source server.Source, config Config, options *redis.Options, home int) (*Session, error) {
+	n, err := acquire(source)
+	if err != nil {
+		return nil, err
+	}
+	return n.admit(config, options, home), nil
+}
+
+func (n *node) admit(config Config, options *redis.Options, home int) *Session {
+	config.Timeout = cmp.Or(config.Timeout, DefaultTimeout)
+	s := &Session{
+		node: n, config: config, options: options, home: home,
+		endpoints: map[int]*endpoint{}, scripts: map[string]cachedScript{},
+		mirror: newMirror(n.writes, n.since),
+	}
+	n.control.Aside = s.monitor.add
+	n.tenant.Store(s)
+	return s
+}
+
+// Close gives the server back, or stops it. On a URL server it removes the session's keys.
+func (s *Session) Close() error {
+	s.turn.Lock()
+	if s.tenant.Load() != s {
+		s.turn.Unlock()
+		return nil
+	}
+	quiet := s.broken == nil && s.run == nil && s.quiesce(time.Second)
+	s.tap.Mu.Lock()
+	s.tenant.Store(nil)
+	// The server may serve a blocked client after we have closed it.
+	blocked := slices.ContainsFunc(s.tap.Conns(), func(c *tap.Conn) bool { return len(c.Pending()) > 0 || c.Debugging })
+	reusable, scripts, functions := quiet && !blocked && !s.tainted, len(s.scripts) > 0, s.functions
+	s.tap.Mu.Unlock()
+	s.turn.Unlock()
+
+	s.closeEndpoints()
+	switch {
+	case s.remote != nil:
+		return s.closeRemote()
+	case reusable && s.clean(s.mirror.values, scripts, functions):
+		s.release()
+	default:
+		s.discard()
+	}
+	return nil
+}
+
+// quiesce waits for the replies that are due. The caller has the turn.
+func (s *Session) quiesce(limit time.Duration) bool {
+	if s.tap.Quiesce(cancelled.Done()) {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	return s.tap.Quiesce(ctx.Done())
+}
+
+// breakDown stops a server that is dead or stuck. Seed starts another.
+func (s *Session) breakDown(cause error) error {
+	if s.broken == nil {
+		s.broken, s.monitor = cause, monitor{}
+		s.stop()
+	}
+	return s.broken
+}
+
+// revive replaces a server that broke down with one that is set up alike, and empty.
+func (s *Session) revive() error {
+	if s.broken == nil {
+		return nil
+	}
+	if err := s.reconnect(); err != nil {
+		return err
+	}
+	s.control.Aside, s.broken = s.monitor.add, nil
+	s.mirror.forget()
+	if s.remote != nil {
+		return nil
+	}
+	s.tap.Mu.Lock()
+	requests := append(slices.Clone(s.setup), s.loadScripts()...)
+	s.tap.Mu.Unlock()
+	return s.control.Run(requests...)
+}
+
+func (s *Session) reconnect() error {
+	if s.remote != nil {
+		return s.connectRemote()
+	}
+	return s.start()
+}
+
+// loadScripts lists the requests that warm a cache as the test has. The caller holds tap.Mu.
+func (s *Session) loadScripts() (requests [][]string) {
+	for _, script := range s.scripts {
+		if script.cached {
+			requests = append(requests, []string{"SCRIPT", "LOAD", script.source})
+		}
+	}
+	return requests
+}
+
+// Fork opens a session on another server with this one's configuration,
+// scripts and functions, holding state.
+func (s *Session) Fork(state probe.State) (*Session, error) {
+	fork, err := openSource(s.source, s.config, s.options, s.home)
+	if err != nil {
+		return nil, err
+	}
+	s.turn.Lock()
+	libraries := s.libraries()
+	s.turn.Unlock()
+	s.tap.Mu.Lock()
+	setup, requests := slices.Clone(s.setup), s.loadScripts()
+	s.tap.Mu.Unlock()
+	for _, source := range libraries {
+		requests = append(requests, []string{"FUNCTION", "LOAD", "REPLACE", source})
+	}
+	if err = fork.Put("", state); err == nil {
+		err = fork.adopt(append(requests, setup...))
+	}
+	if err != nil {
+		return nil, errors.Join(err, fork.Close())
+	}
+	return fork, nil
+}
+
+// adopt runs requests on the control connection as if the test had sent them.
+func (s *Session) adopt(requests [][]string) error {
+	s.tap.Mu.Lock()
+	for _, args := range requests {
+		s.follow(&tap.Request{Args: args, Name: command.Name(args), Reply: "+OK\r\n"})
+	}
+	s.tap.Mu.Unlock()
+	return s.control.Run(requests...)
+}
+
+// libraries maps each function to its library's text.
+func (s *Session) libraries() map[string]string {
+	sources := map[string]string{}
+	if s.facts.features.Deadlines { // both came with 7.0
+		for library := range s.control.Do("FUNCTION", "LIST", "WITHCODE").All() {
+			for function := range library.Field("functions").All() {
+				sources[strings.ToLower(function.Field("name").Text())] = library.Field("library_code").Text()
+			}
+		}
+	}
+	return sources
+}
+
+// follow notes what an answered request did to the server beside its keys.
+func (s *Session) follow(req *tap.Request) {
+	failed := req.Reply.IsError()
+	switch sub := req.Name; {
+	case (sub == "EVAL" || sub == "EVAL_RO") && len(req.Args) > 1:
+		s.learnScript(req.Args[1], !failed || strings.Contains(req.Reply.Text(), "@user_script"))
+	case sub == "SCRIPT" && !failed && command.Upper(req.Args, 1) == "LOAD" && len(req.Args) > 2:
+		s.learnScript(req.Args[2], !req.Queued)
+	case sub == "SCRIPT" && !failed && command.Upper(req.Args, 1) == "FLUSH":
+		for sha, script := range s.scripts {
+			s.scripts[sha] = cachedScript{source: script.source}
+		}
+	case sub == "FUNCTION":
+		s.functions = true
+	case !failed && command.Reconfigures(req.Name, req.Args):
+		s.tainted = true
+		if req.Name == "ACL" || req.Name == "CONFIG" && !slices.ContainsFunc(req.Args, isAddressSetting) {
+			s.setup = append(s.setup, req.Args)
+		}
+	}
+	// Valkey's scripts stay broken after a cross-slot failure in one of them.
+	s.tainted = s.tainted || s.source.Cluster && s.facts.server.Product == "valkey" && command.IsScript(req.Name)
+}
+
+// isAddressSetting recognises the settings that two servers cannot share.
+func isAddressSetting(name string) bool {
+	return slices.Contains([]string{"port", "tls-port", "bind", "dir", "rewrite"}, strings.ToLower(name))
+}
+
+func (s *Session) learnScript(source string, cached bool) {
+	sha := command.SHA(source)
+	s.scripts[sha] = cachedScript{source, cached || s.scripts[sha].cached}
+	if s.remote != nil {
+		remoteScripts.Store(sha, source)
+	}
+}
+
+// Shared reports whether the server was given by URL.
+func (s *Session) Shared() bool { return s.remote != nil }
+
+// Prefix is what the session's keys begin with.
+func (s *Session) Prefix() string { return s.config.Prefix }
+
+// Table describes the server's commands.
+func (s *Session) Table() command.Table { return s.tap.Table }
+
+// Handle is what a fixture.Fixture is made of, so that package explore can
+// reach the session without the fixture exporting it.
+type Handle struct {
+	session *Session
+	t       testing.TB
+}
+
+// NewHandle pairs a session with its test.
+func NewHandle(session *Session, t testing.TB) *Handle { return &Handle{session, t} }
+
+// Open returns the session and its test.
+func (h *Handle) Open() (*Session, testing.TB) { return h.session, h.t }

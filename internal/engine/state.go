@@ -1,0 +1,244 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/probe"
+)
+
+// exclusive runs a change of state while no request passes. During a run, what
+// it changes is put down to cause and not to the operation.
+func (s *Session) exclusive(cause string, change func() ([]probe.Change, error)) error {
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	switch {
+	case s.tenant.Load() != s:
+		return ErrClosed
+	case s.run != nil:
+		return s.run.intervene(cause, change)
+	case s.broken == nil && !s.quiesce(patience):
+		_ = s.breakDown(errStuck)
+	}
+	if err := s.revive(); err != nil {
+		return err
+	}
+	_, err := change()
+	return s.checked(err)
+}
+
+var errStuck = errors.New("the server stopped answering, as under an endless script or CLIENT PAUSE, and was stopped")
+
+// checked stops a server whose control connection has failed.
+func (s *Session) checked(err error) error {
+	var timeout interface{ Timeout() bool }
+	switch failure := s.control.Err(); {
+	case failure == nil:
+		return err
+	case errors.Is(failure, keyspace.ErrTooLarge):
+		return s.breakDown(failure)
+	case errors.As(failure, &timeout) && timeout.Timeout():
+		return s.breakDown(errStuck)
+	default:
+		return s.breakDown(errors.New("the server died, or closed the connection that reads its state"))
+	}
+}
+
+// Seed makes state the ledger, and all that the server holds.
+func (s *Session) Seed(state probe.State) error {
+	size := 0
+	for name, value := range state {
+		size += len(name) + len(keyspace.Value(value).Content().Body)
+		if err := s.checkKey(name, value); err != nil {
+			return fmt.Errorf("key %s: %w", keyspace.Label(name), err)
+		}
+	}
+	if len(state) > keyspace.MaxKeys || size > keyspace.MaxBytes {
+		return keyspace.ErrTooLarge
+	}
+	return s.exclusive("Seed", func() ([]probe.Change, error) {
+		s.ledger = maps.Clone(state)
+		return s.writeLedger()
+	})
+}
+
+func (s *Session) checkKey(name string, value probe.Value) error {
+	if db, _ := keyspace.Locate(name, -1); s.remote != nil && (db >= 0 || !strings.HasPrefix(name, s.config.Prefix)) {
+		return fmt.Errorf("it is outside the fixture's prefix %q: name it with fx.Key", s.config.Prefix)
+	}
+	return keyspace.Value(value).Check(s.facts.features)
+}
+
+// Reset returns to the ledger.
+func (s *Session) Reset() error { return s.exclusive("Reset", s.writeLedger) }
+
+func (s *Session) writeLedger() (changes []probe.Change, err error) {
+	s.askStatus()
+	st := s.readStatus()
+	if s.checked(nil) != nil && s.run == nil { // it died since it was last used
+		if err := s.revive(); err != nil {
+			return nil, err
+		}
+	}
+	// A server that holds too much to read can still be flushed.
+	if s.remote == nil && s.run == nil && s.mirror.drift == nil && (len(st.counts) > 0 || !s.current(st)) {
+		s.control.Send("FLUSHALL", "SYNC")
+		s.control.Send("INFO", "persistence")
+		if err := s.control.Expect(1); err != nil {
+			return nil, err
+		}
+		s.mirror = newMirror(keyspace.Writes(s.control.Receive()), st.now)
+	} else if changes, err = s.refresh(st, touched{}); err != nil {
+		return changes, err
+	}
+	s.mirror.since = st.now
+	state := s.ledger
+	if len(s.mirror.values) > 0 {
+		state = maps.Clone(s.mirror.values)
+		for name := range state {
+			state[name] = probe.Absent()
+		}
+		maps.Copy(state, s.ledger)
+	}
+	more, err := s.write(state)
+	if err != nil {
+		return append(changes, more...), err
+	}
+	return append(changes, more...), s.verify(state)
+}
+
+// verify checks what was read back against what was written.
+func (s *Session) verify(state probe.State) error {
+	elapsed := time.Duration(s.mirror.now-s.mirror.since+1) * time.Millisecond
+	for name, value := range state {
+		want, got := keyspace.Value(value).Declared(), keyspace.Value(s.mirror.values[name])
+		lapsed := false
+		want.MapExpiries(func(e keyspace.Expiry, _ string, _ bool) keyspace.Expiry {
+			lapsed = lapsed || e.TTL <= elapsed+time.Second && !want.SameContent(got)
+			return e
+		})
+		if !want.Equal(got) && !lapsed && (!want.Opaque() || !got.Opaque()) {
+			return fmt.Errorf("key %s was written as %v, and reads back as %v", keyspace.Label(name), want, got)
+		}
+	}
+	return nil
+}
+
+// write replaces keys, on a server whose mirror is current.
+func (s *Session) write(state probe.State) ([]probe.Change, error) {
+	return s.change(slices.Collect(maps.Keys(state)), func(name, key string, send func(...string)) {
+		if _, exists := s.mirror.values[name]; exists {
+			send("UNLINK", key)
+		}
+		keyspace.Value(state[name]).Write(key, send)
+	})
+}
+
+// change sends commands for each named key, and reads those keys back.
+func (s *Session) change(names []string, commands func(name, key string, send func(...string))) ([]probe.Change, error) {
+	if len(names) == 0 {
+		return nil, nil
+	}
+	var (
+		sent []string // the key of each request
+		t    touched
+	)
+	t.add(names...)
+	for _, name := range names {
+		send := func(args ...string) { s.control.Send(args...); sent = append(sent, name) }
+		db, key := keyspace.Locate(name, s.home)
+		s.use(db, send)
+		commands(name, key, send)
+	}
+	s.askStatus()
+	var refused error
+	for _, name := range sent {
+		if err := s.control.Expect(1); err != nil && refused == nil {
+			refused, t.all, s.selected = fmt.Errorf("key %s: %w", keyspace.Label(name), err), true, -1
+		}
+	}
+	if s.source.Cluster {
+		s.selected = 0
+	}
+	changes, err := s.refresh(s.readStatus(), t)
+	return changes, errors.Join(refused, err)
+}
+
+// Put replaces the given keys, and leaves the others.
+func (s *Session) Put(cause string, state probe.State) error {
+	return s.exclusive(cause, func() ([]probe.Change, error) {
+		if _, err := s.look(touched{}); err != nil {
+			return nil, err
+		}
+		return s.write(state)
+	})
+}
+
+// Advance ages every TTL by d.
+func (s *Session) Advance(d time.Duration) error {
+	if d < 0 {
+		return fmt.Errorf("time cannot go back, and %v is negative", d)
+	}
+	return s.exclusive("Advance", func() ([]probe.Change, error) {
+		if _, err := s.look(touched{}); err != nil {
+			return nil, err
+		}
+		var names []string
+		for name, value := range s.mirror.values {
+			if keyspace.Value(value).Deadline() != 0 {
+				names = append(names, name)
+			}
+		}
+		return s.change(names, func(name, key string, send func(...string)) {
+			keyspace.Value(s.mirror.values[name]).WriteExpiries(key, "AT", func(e keyspace.Expiry) int64 {
+				return max(e.At-d.Milliseconds(), 1)
+			}, send)
+		})
+	})
+}
+
+// Checkpoint returns the current state, for Restore.
+func (s *Session) Checkpoint() (state probe.State, err error) {
+	err = s.exclusive("", func() ([]probe.Change, error) {
+		_, err := s.look(touched{})
+		state, s.mirror.drift = s.mirror.state(nil), map[string]bool{}
+		return nil, err
+	})
+	return state, err
+}
+
+// Restore returns to a checkpoint by rewriting the keys that have changed. It
+// then writes those of overlay, even if they have not.
+func (s *Session) Restore(checkpoint, overlay probe.State) error {
+	return s.exclusive("", func() ([]probe.Change, error) {
+		if _, err := s.look(touched{}); err != nil {
+			return nil, err
+		}
+		state := probe.State{}
+		for name := range s.mirror.drift {
+			if !checkpoint[name].Equal(s.mirror.values[name]) {
+				state[name] = checkpoint[name]
+			}
+		}
+		clear(s.mirror.drift)
+		maps.Copy(state, overlay)
+		return s.write(state)
+	})
+}
+
+// Drift returns the keys that have changed since the last Checkpoint or
+// Restore, as they were last read. Those that are gone are in it as absent.
+func (s *Session) Drift() probe.State {
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	state := probe.State{}
+	for name := range s.mirror.drift {
+		state[name] = probe.Value(keyspace.Value(s.mirror.values[name]).At(s.mirror.now))
+	}
+	return state
+}

@@ -1,0 +1,101 @@
+// Package inject describes faults as plain data, for the engine to carry out.
+package inject
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/redisatom/redisatom/internal/text"
+)
+
+// Kind is what a fault does.
+type Kind int
+
+// The kinds. Those up to Silence act on a reply; the others act before a request.
+const (
+	CloseReply Kind = iota + 1
+	ResetReply
+	Silence
+	Cut
+	LoseServer
+	Write
+	Expire
+	DenyCommand
+	DenyKey
+	OutOfMemory
+	FlushScripts
+)
+
+var names = map[Kind]string{
+	CloseReply: "lose the reply", ResetReply: "lose the reply to a reset", Silence: "withhold the reply",
+	Cut: "cut the connection", LoseServer: "lose the server", Write: "another client sends", Expire: "expire",
+	DenyCommand: "deny", DenyKey: "deny key", OutOfMemory: "run out of memory", FlushScripts: "flush the script cache",
+}
+
+// MaxFirings bounds a fault on every occurrence, so that a retry loop ends.
+const MaxFirings = 2000
+
+// Fault is an event and the request that it is aimed at.
+type Fault struct {
+	Kind Kind
+	Args []string // the rival's command, or the key or command to expire or deny
+
+	Command string // in capitals; empty for any
+	Key     string
+	ByKey   bool
+	Nth     int // counts from 1; 0 is the first
+	Every   bool
+	Op      int    // in a race, 1 + the index of the only operation that counts
+	Invalid string // why the fault makes no sense, if so
+}
+
+// OnReply reports whether the fault lets the request run, and takes its reply.
+func (f Fault) OnReply() bool { return f.Kind >= CloseReply && f.Kind <= Silence }
+
+// Aimed reports whether the fault names a request in any way.
+func (f Fault) Aimed() bool { return f.Command != "" || f.ByKey || f.Nth > 0 }
+
+// String says in words what the fault does, and when.
+func (f Fault) String() string {
+	what := names[f.Kind]
+	switch {
+	case what == "":
+		return "the zero Fault"
+	case f.Kind == Write || f.Kind == DenyCommand:
+		what += " " + text.Command(f.Args)
+	case len(f.Args) > 0:
+		what += " " + text.Word(f.Args[0])
+	}
+	target := "request"
+	if f.Command != "" {
+		target = text.Word(f.Command)
+	} else if !f.Aimed() && f.OnReply() {
+		target = "write"
+	}
+	switch {
+	case f.Every && f.Nth > 1:
+		target = fmt.Sprintf("every %s from number %d", target, f.Nth)
+	case f.Every:
+		target = "every " + target
+	case f.Nth > 1:
+		target = fmt.Sprintf("%s number %d", target, f.Nth)
+	default:
+		target = "the first " + target
+	}
+	if f.ByKey {
+		target += " on key " + text.Word(f.Key)
+	}
+	if f.OnReply() {
+		return strings.Replace(what, "the reply", "the reply of "+target, 1)
+	}
+	return what + " before " + target
+}
+
+// Sealed hides a Fault's fields from the users of package fault.
+type Sealed struct{ fault Fault }
+
+// Seal wraps f.
+func Seal(f Fault) Sealed { return Sealed{f} }
+
+// Open unwraps the fault.
+func (s Sealed) Open() Fault { return s.fault }

@@ -1,0 +1,118 @@
+package lua
+
+import (
+	_ "embed"
+	"strings"
+
+	"github.com/redisatom/redisatom/internal/resp"
+)
+
+// prelude wraps each call in two INFOs, which show whether it wrote, and
+// follows it with an ECHO of a Note. MONITOR carries these out, so the copy
+// ends as the script would. It is joined into one line, so it has no comments.
+//
+//go:embed prelude.lua
+var prelude string
+
+// Instrument returns a copy of a script or a library that reports each call.
+func Instrument(src string) string {
+	ts := scan(src)
+	before, after := map[int]string{}, map[int]string{}
+	for i, t := range ts {
+		if previous := ts.at(i - 1).text; isAPI(t.text) && previous != "." && previous != ":" && ts.mayReachCall(i) {
+			before[i], after[i] = before[i]+"__ra_api(", ")"+after[i]
+		}
+		// A tail call would leave no line to report.
+		if last := ts.callEnd(i + 1); t.text == "return" && last > 0 {
+			before[i+1], after[last] = "__ra_pass(", after[last]+")"
+		}
+	}
+	copied := bodyStart(src)
+	var out strings.Builder
+	out.WriteString(src[:copied] + strings.Join(strings.Fields(prelude), " ") + " ")
+	for i, t := range ts {
+		out.WriteString(src[copied:t.start] + before[i] + t.text + after[i])
+		copied = t.end
+	}
+	return out.String() + src[copied:]
+}
+
+// mayReachCall reports whether the API table at i is used for call or pcall,
+// or is handed on as a value.
+func (ts tokens) mayReachCall(i int) bool {
+	switch next := ts.at(i + 1).text; next {
+	case ".":
+		return ts.at(i+2).text == "call" || ts.at(i+2).text == "pcall"
+	case "[":
+		return true
+	case "=", ":", "(", "in":
+		return false
+	}
+	if ts.at(i-1).text == "=" {
+		return true
+	}
+	// An argument, unless this list declares parameters.
+	open := i - 1
+	for ts.at(open).text == "," && ts.at(open-1).isName() {
+		open -= 2
+	}
+	name := open - 1
+	for ts.at(name-1).text == "." || ts.at(name-1).text == ":" {
+		name -= 2
+	}
+	return ts.at(open).text == "(" && ts.at(name).text != "function" && ts.at(name-1).text != "function"
+}
+
+// callEnd returns the last token of a call such as a.b[c](d) that starts at i, or 0.
+func (ts tokens) callEnd(i int) (last int) {
+	switch t := ts.at(i); t.text {
+	case "function", "not", "end", "else", "elseif", "until":
+		return 0
+	case "(":
+		i = ts.closing(i)
+	default:
+		if !t.isName() {
+			return 0
+		}
+	}
+	for {
+		switch next := ts.at(i + 1); {
+		case next.text == "." || next.text == ":":
+			i, last = i+2, 0
+		case next.text == "[":
+			i, last = ts.closing(i+1), 0
+		case next.text == "(" || next.text == "{":
+			i = ts.closing(i + 1)
+			last = i
+		case next.isString():
+			i++
+			last = i
+		default:
+			return last
+		}
+	}
+}
+
+// Note is what the copy says of one call.
+type Note struct {
+	Line    int
+	Wrote   bool
+	Failure string   // the error's text, if it failed
+	Args    []string // only if it failed, since MONITOR may not have shown it
+}
+
+// NoteOverhead is how many commands the copy runs around each call, before the Note.
+const NoteOverhead = 2
+
+// ParseNote recognises a Note among the commands that the copy ran.
+func ParseNote(args []string) (Note, bool) {
+	if len(args) != 2 || args[0] != "ECHO" || !strings.HasPrefix(args[1], "redisatom-call*") {
+		return Note{}, false
+	}
+	frame := resp.Reply(strings.TrimPrefix(args[1], "redisatom-call"))
+	fields := frame.Strings()
+	if len(fields) < 3 {
+		return Note{}, false
+	}
+	return Note{Line: int(frame.Item(0).Int()), Wrote: fields[1] != "", Failure: fields[2], Args: fields[3:]}, true
+}

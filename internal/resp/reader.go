@@ -1,0 +1,235 @@
+package resp
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"strconv"
+	"strings"
+)
+
+// ErrProtocol reports bytes that are not RESP.
+var ErrProtocol = errors.New("not the Redis protocol")
+
+const (
+	bufferSize = 8 << 10
+	maxInline  = 64 << 10 // the server's own bound on an inline request
+	maxCount   = 1<<31 - 1
+)
+
+// framer finds the end of a frame. It resumes where it stopped, so a frame
+// that arrives in many pieces is still scanned once.
+type framer struct{ pos, need int }
+
+func scan[S string | []byte](f *framer, s S, index func(S, byte) int) (done bool, err error) {
+	for f.need > 0 && f.pos < len(s) {
+		kind := s[f.pos]
+		counted := isBulk(kind) || width(kind) > 0
+		if !counted && strings.IndexByte("+-:_#,(", kind) < 0 {
+			return false, ErrProtocol
+		}
+		end := index(s[f.pos:], '\n')
+		if end < 0 {
+			return false, nil
+		}
+		if end < 2 || s[f.pos+end-1] != '\r' {
+			return false, ErrProtocol
+		}
+		n := 0
+		if counted {
+			if n, err = count(s[f.pos+1 : f.pos+end-1]); err != nil {
+				return false, err
+			}
+		}
+		f.pos += end + 1
+		if kind != '|' { // attributes precede the frame that they describe
+			f.need--
+		}
+		if isBulk(kind) && n >= 0 {
+			f.pos += n + 2
+		}
+		f.need += max(n, 0) * width(kind)
+	}
+	return f.need == 0 && f.pos <= len(s), nil
+}
+
+func count[S string | []byte](digits S) (int, error) {
+	if len(digits) == 2 && digits[0] == '-' && digits[1] == '1' {
+		return -1, nil
+	}
+	var n int64
+	for i := range len(digits) {
+		if n = n*10 + int64(digits[i]-'0'); digits[i]-'0' > 9 || n > maxCount {
+			return 0, ErrProtocol
+		}
+	}
+	if len(digits) == 0 {
+		return 0, ErrProtocol
+	}
+	return int(n), nil
+}
+
+// Reader cuts a byte stream into frames.
+type Reader struct {
+	src        io.Reader
+	buf        []byte
+	start, end int
+	frame      framer
+}
+
+// NewReader reads from src.
+func NewReader(src io.Reader) *Reader {
+	return &Reader{src: src, buf: make([]byte, bufferSize), frame: framer{need: 1}}
+}
+
+// Unread returns the bytes that were received and not yet returned.
+func (r *Reader) Unread() []byte { return r.buf[r.start:r.end] }
+
+func (r *Reader) fill() error {
+	unread := r.Unread()
+	switch {
+	case len(unread) == 0 && len(r.buf) > 64*bufferSize:
+		r.buf, r.start, r.end = make([]byte, bufferSize), 0, 0
+	case len(unread) == 0 && r.end < len(r.buf):
+		r.start, r.end = 0, 0
+	case r.end == len(r.buf):
+		if len(unread) > len(r.buf)/2 || len(r.buf) < 16*bufferSize {
+			r.buf = make([]byte, 2*len(r.buf))
+		}
+		r.start, r.end = 0, copy(r.buf, unread)
+	}
+	n, err := r.src.Read(r.buf[r.end:])
+	r.end += n
+	if n > 0 {
+		return nil
+	}
+	return err
+}
+
+// Buffered returns the next frame if it has arrived whole, and no reply if not.
+func (r *Reader) Buffered() (Reply, error) {
+	if done, err := scan(&r.frame, r.Unread(), bytes.IndexByte); !done {
+		return "", err
+	}
+	reply := Reply(r.Unread()[:r.frame.pos])
+	r.start += r.frame.pos
+	r.frame = framer{need: 1}
+	return reply, nil
+}
+
+// Next waits for the next frame.
+func (r *Reader) Next() (Reply, error) {
+	for {
+		if reply, err := r.Buffered(); reply != "" || err != nil {
+			return reply, err
+		}
+		if err := r.fill(); err != nil {
+			return "", err
+		}
+	}
+}
+
+// Requests waits for a request and returns it with all that arrived behind
+// it. Requests that precede an error are returned with the error.
+func (r *Reader) Requests() ([][]string, error) {
+	var batch [][]string
+	for {
+		args, whole, err := r.request()
+		switch {
+		case err != nil:
+			return batch, err
+		case len(args) > 0:
+			batch = append(batch, args)
+		case whole: // the server ignores an empty request
+		case len(batch) > 0:
+			return batch, nil
+		default:
+			if err := r.fill(); err != nil {
+				return nil, err
+			}
+		}
+	}
+}
+
+func (r *Reader) request() (args []string, whole bool, err error) {
+	unread := r.Unread()
+	if len(unread) == 0 {
+		return nil, false, nil
+	}
+	if unread[0] != '*' {
+		end := bytes.IndexByte(unread, '\n')
+		if end < 0 && len(unread) > maxInline {
+			return nil, false, ErrProtocol
+		} else if end < 0 {
+			return nil, false, nil
+		}
+		if args, err = SplitArgs(string(unread[:end])); err == nil {
+			r.start += end + 1
+		}
+		return args, true, err
+	}
+	frame, err := r.Buffered()
+	if frame == "" {
+		return nil, false, err
+	}
+	args = make([]string, 0, frame.Len())
+	for item := range frame.All() {
+		if item[0] != '$' || item.IsNil() {
+			r.start -= len(frame)
+			return nil, false, ErrProtocol
+		}
+		args = append(args, item.Text())
+	}
+	return args, true, nil
+}
+
+const space = " \t\r\n\v\f"
+
+// SplitArgs splits an inline request or a MONITOR line by the server's quoting rules.
+func SplitArgs(line string) (args []string, err error) {
+	for {
+		if line = strings.TrimLeft(line, space); line == "" {
+			return args, nil
+		}
+		end := strings.IndexAny(line, " \t\r\n\"'")
+		if end < 0 {
+			return append(args, line), nil
+		}
+		arg := line[:end]
+		if line = line[end:]; line[0] == '"' || line[0] == '\'' {
+			var quoted string
+			if quoted, line, err = unquote(line); err != nil {
+				return nil, err
+			}
+			arg += quoted
+		}
+		args = append(args, arg)
+	}
+}
+
+func unquote(s string) (text, rest string, err error) {
+	quote := s[0]
+	var out strings.Builder
+	for i := 1; i < len(s); i++ {
+		c := s[i]
+		switch {
+		case c == quote && (i+1 == len(s) || strings.IndexByte(space, s[i+1]) >= 0):
+			return out.String(), s[i+1:], nil
+		case c == quote:
+			return "", "", ErrProtocol
+		case c != '\\' || i+1 == len(s) || quote == '\'' && s[i+1] != '\'':
+		default:
+			i++
+			c = s[i]
+			if at := strings.IndexByte("nrtba", c); at >= 0 {
+				c = "\n\r\t\b\a"[at]
+			} else if c == 'x' && i+2 < len(s) {
+				if n, err := strconv.ParseUint(s[i+1:i+3], 16, 8); err == nil {
+					c, i = byte(n), i+2
+				}
+			}
+		}
+		out.WriteByte(c)
+	}
+	return "", "", ErrProtocol
+}

@@ -1,0 +1,64 @@
+package server
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"sync"
+	"time"
+)
+
+// maxSocketPath is the room for a socket's path on macOS; Linux has a little more.
+const maxSocketPath = 103
+
+// home is a private folder for sockets, and the reaper that ends every server
+// when this process ends.
+var home = sync.OnceValues(func() (*reaper, error) {
+	dir, err := os.MkdirTemp("", "redisatom")
+	if err == nil {
+		dir, err = filepath.Abs(dir)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("make a folder for servers (is TMPDIR right?): %w", err)
+	}
+	return newReaper(dir)
+})
+
+func startLocal(p *Process, source Source) error {
+	reaper, err := home()
+	if err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp(reaper.dir, "")
+	if err != nil {
+		return err
+	}
+	p.Network, p.Addr = "unix", filepath.Join(dir, "s")
+	listen := []string{"--port", "0", "--unixsocket", p.Addr}
+	if source.Cluster || len(p.Addr) > maxSocketPath || runtime.GOOS == "windows" {
+		// Both the port and a cluster's bus, 10000 above it, lie below the ephemeral range.
+		port := strconv.Itoa(10000 + rand.IntN(10000)) //nolint:gosec // not a secret
+		p.Network, p.Addr = "tcp", "127.0.0.1:"+port
+		listen = []string{"--port", port, "--bind", "127.0.0.1"}
+	}
+	cmd := exec.Command(source.Binary, append(listen, p.flags(dir, source.Cluster)...)...) //nolint:gosec // the user's own server
+	p.output = &tail{}
+	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = dir, p.output, p.output, time.Second
+	if err := reaper.start(cmd); err != nil {
+		return fmt.Errorf("start %s: %w", source.Binary, err)
+	}
+	go func() {
+		_ = cmd.Wait() // it ends by being killed
+		_ = os.RemoveAll(dir)
+		close(p.exited)
+	}()
+	p.kill = func() {
+		_ = cmd.Process.Kill() // a script that has written outlasts SIGTERM
+		<-p.exited
+	}
+	return nil
+}

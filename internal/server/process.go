@@ -1,0 +1,158 @@
+package server
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redisatom/redisatom/internal/resp"
+)
+
+// ControlUser is an ACL user on every server, so that snapshots still work
+// when a test takes the default user's rights away.
+const ControlUser = "redisatom"
+
+// AnnouncedPort is the port that a cluster node gives as its own. The tap puts
+// its port in its place; no slot has this number.
+const AnnouncedPort = "65001"
+
+const startLimit = 30 * time.Second
+
+// Process is one running server.
+type Process struct {
+	Network, Addr string
+	// Password is that of ControlUser, and when Locked that of the default user too.
+	Password string
+	Locked   bool
+
+	pid    string // as the server sees it
+	exited chan struct{}
+	output *tail
+	kill   func()
+}
+
+// Start starts an empty server, and returns once it answers.
+func Start(source Source) (*Process, error) {
+	start := startLocal
+	if source.Image != "" {
+		start = startInContainer
+	}
+	for attempt := 1; ; attempt++ {
+		p := &Process{Password: rand.Text(), exited: make(chan struct{})}
+		if err := start(p, source); err != nil {
+			return nil, err
+		}
+		err := p.await(source.Cluster)
+		if err == nil {
+			return p, nil
+		}
+		p.Stop()
+		// Somebody can take a free port before the server binds it.
+		if output := p.output.String(); attempt == 5 || !strings.Contains(strings.ToLower(output), "already in use") {
+			return nil, fmt.Errorf("start %s: %w; its output ended: %q", source.Image+source.Binary, err,
+				strings.ReplaceAll(output, p.Password, "(redacted)"))
+		}
+	}
+}
+
+// Stop kills the server and waits until it is gone.
+func (p *Process) Stop() { p.kill() }
+
+// Dial opens a connection that has not logged in.
+func (p *Process) Dial() (net.Conn, error) { return net.DialTimeout(p.Network, p.Addr, 10*time.Second) }
+
+func (p *Process) flags(dir string, cluster bool) []string {
+	flags := []string{
+		"--save", "", "--appendonly", "no", "--dir", dir, "--loglevel", "warning", "--crash-log-enabled", "no",
+		"--user", ControlUser, "on", ">" + p.Password, "~*", "&*", "+@all",
+	}
+	if p.Locked {
+		flags = append(flags, "--requirepass", p.Password)
+	}
+	if cluster {
+		flags = append(flags, "--cluster-enabled", "yes", "--cluster-config-file", "nodes-"+rand.Text()+".conf",
+			"--cluster-announce-ip", "127.0.0.1", "--cluster-announce-port", AnnouncedPort)
+	}
+	return flags
+}
+
+// await waits for a login and a PING, since a container's port accepts
+// connections before its server does.
+func (p *Process) await(cluster bool) error {
+	var c *resp.Conn
+	err := p.poll(func() error {
+		nc, err := p.Dial()
+		if err != nil {
+			return err
+		}
+		c = resp.NewConn(nc, 5*time.Second)
+		if err = c.Run([]string{"AUTH", ControlUser, p.Password}, []string{"PING"}); err != nil {
+			c.Close()
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	p.pid = strconv.FormatInt(c.Do("INFO", "server").InfoInt("process_id"), 10)
+	if !cluster {
+		return c.Err()
+	}
+	slots := []string{"CLUSTER", "ADDSLOTS"}
+	for slot := range 16384 {
+		slots = append(slots, strconv.Itoa(slot))
+	}
+	if err := c.Run(slots); err != nil {
+		return err
+	}
+	return p.poll(func() error {
+		if !strings.Contains(c.Do("CLUSTER", "INFO").Text(), "cluster_state:ok") {
+			return errors.New("the cluster is down")
+		}
+		return nil
+	})
+}
+
+func (p *Process) poll(ready func() error) error {
+	for start := time.Now(); ; {
+		err := ready()
+		if err == nil {
+			return nil
+		}
+		waited := time.Since(start)
+		if waited > startLimit {
+			return fmt.Errorf("no answer in %v: %w", startLimit, err)
+		}
+		select {
+		case <-p.exited:
+			return errors.New("it exited")
+		case <-time.After(min(waited/8+200*time.Microsecond, 50*time.Millisecond)):
+		}
+	}
+}
+
+// tail keeps the end of what a server prints.
+type tail struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+func (t *tail) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.text = append(t.text, p...)
+	t.text = t.text[max(len(t.text)-600, 0):]
+	return len(p), nil
+}
+
+func (t *tail) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return strings.TrimSpace(string(t.text))
+}

@@ -1,0 +1,157 @@
+// Package tap is the proxy that all traffic of the code under test crosses. It
+// pairs each request with its reply, follows each connection's state, and lets
+// a Router hold, change or lose what passes.
+package tap
+
+import (
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/resp"
+)
+
+// Router decides what becomes of requests.
+type Router interface {
+	// Route takes the requests that arrived together, on the connection's own
+	// goroutine. It sends them with Conn.Send, or closes the connection.
+	Route(c *Conn, batch []*Request)
+	// Settled is told of each request as its reply arrives, and again should
+	// that reply turn out lost. It runs with the tap locked.
+	Settled(req *Request)
+}
+
+// Tap forwards the connections of any number of ports to one server.
+type Tap struct {
+	Table  command.Table
+	Router Router
+	Dial   func() (net.Conn, error)
+	DB     int    // of a connection that Dial gives
+	User   string // likewise
+	// Announced is the port that a cluster node gives as its own, or empty.
+	Announced string
+
+	// Mu guards every Conn's State and every Request's results.
+	Mu    sync.Mutex
+	conns map[*Conn]bool
+}
+
+// Port is one loopback address of a Tap.
+type Port struct {
+	Owner    int           // tells the Router whose port this is
+	Patience time.Duration // the read timeout of this port's clients, if known
+
+	tap      *Tap
+	listener net.Listener
+	used     atomic.Bool
+	closed   bool
+}
+
+// Listen opens a port.
+func (t *Tap) Listen(owner int, patience time.Duration) (*Port, error) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		return nil, err
+	}
+	p := &Port{Owner: owner, Patience: patience, tap: t, listener: listener}
+	go func() {
+		for {
+			client, err := listener.AcceptTCP()
+			if err != nil {
+				_ = listener.Close() // refuse later clients; do not leave them waiting
+				return
+			}
+			p.used.Store(true)
+			go p.serve(client)
+		}
+	}()
+	return p, nil
+}
+
+// Addr is the port's host and number.
+func (p *Port) Addr() string { return p.listener.Addr().String() }
+
+// Used reports whether any client has connected.
+func (p *Port) Used() bool { return p.used.Load() }
+
+// Close closes the port and its connections.
+func (p *Port) Close() {
+	_ = p.listener.Close()
+	p.tap.Mu.Lock()
+	p.closed = true
+	p.tap.Mu.Unlock()
+	p.tap.CloseIf(func(c *Conn) bool { return c.Port == p })
+}
+
+// Conns lists the open connections. The caller holds Mu.
+func (t *Tap) Conns() []*Conn { return slices.Collect(maps.Keys(t.conns)) }
+
+// CloseIf closes the connections for which match, called with Mu held, is true.
+func (t *Tap) CloseIf(match func(*Conn) bool) {
+	t.Mu.Lock()
+	doomed := slices.DeleteFunc(t.Conns(), func(c *Conn) bool { return !match(c) })
+	t.Mu.Unlock()
+	for _, c := range doomed {
+		c.abort()
+	}
+}
+
+// Quiesce waits until every request is answered or blocked, and reports false
+// if stop closes first. The caller keeps new requests from being sent.
+func (t *Tap) Quiesce(stop <-chan struct{}) bool {
+	for {
+		var busy *Request
+		t.Mu.Lock()
+		for c := range t.conns {
+			for _, req := range c.pending {
+				if req.Blocks {
+					break
+				}
+				busy = req
+			}
+		}
+		t.Mu.Unlock()
+		if busy == nil {
+			return true
+		}
+		select {
+		case <-busy.Done:
+		case <-stop:
+			return false
+		}
+	}
+}
+
+// Request is one command and what became of it.
+type Request struct {
+	Conn      *Conn
+	Args      []string
+	Name      string // in capitals
+	Pipelined bool
+
+	// The Router may set these before Send.
+	Index      int                   // the Router's own number for it
+	Substitute []string              // is sent in place of Args
+	Override   resp.Reply            // is delivered in place of the reply
+	Lose       func(resp.Reply) bool // drops this reply, and all behind it
+
+	// Send sets these.
+	Blocks bool
+	SentAt time.Time
+	Done   chan struct{} // closed when the reply arrives or never will
+
+	// These are set when the reply arrives.
+	Reply  resp.Reply
+	Lost   bool // the client did not get Reply
+	Queued bool // it arrived inside MULTI
+	DB     int
+	Login  []string // the AUTH that was in force, if any
+
+	confirmations int  // that a subscription still waits for
+	silent        bool // under CLIENT REPLY OFF or SKIP
+	took          time.Duration
+}

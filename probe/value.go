@@ -1,0 +1,191 @@
+package probe
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/redisatom/redisatom/internal/keyspace"
+)
+
+// Value is what one key holds, with its TTL. It is immutable, and the zero
+// Value is an absent key. An accessor for another type returns its zero value.
+type Value keyspace.Value
+
+// The parts of a stream.
+type (
+	// Entry has an ID such as "1-0", and Fields as name, value, name, value, ...
+	Entry = keyspace.Entry
+	// Group has a Name, the LastID delivered, its Consumers and its Pending entries.
+	Group = keyspace.Group
+	// Pending has the ID of an unacknowledged entry, its Consumer and its count of Deliveries.
+	Pending = keyspace.Pending
+)
+
+// Absent is a key that does not exist.
+func Absent() Value { return Value{} }
+
+// String is a string of any bytes.
+func String(s string) Value {
+	return Value(keyspace.New(&keyspace.Content{Type: keyspace.String, Body: s}, keyspace.Expiry{}))
+}
+
+// List is a list, from its head to its tail.
+func List(items ...string) Value { return Value(keyspace.Collection(keyspace.List, items)) }
+
+// Set is a set.
+func Set(members ...string) Value {
+	return Value(keyspace.Collection(keyspace.Set, slices.Clone(members)))
+}
+
+// Hash is a hash.
+func Hash(fields map[string]string) Value {
+	items := make([]string, 0, 2*len(fields))
+	for field, value := range fields {
+		items = append(items, field, value)
+	}
+	return Value(keyspace.Collection(keyspace.Hash, items))
+}
+
+// ZSet is a sorted set.
+func ZSet(scores map[string]float64) Value {
+	items := make([]string, 0, 2*len(scores))
+	for member, score := range scores {
+		items = append(items, member, keyspace.FormatScore(score))
+	}
+	return Value(keyspace.Collection(keyspace.ZSet, items))
+}
+
+// Stream is a stream, which may be empty. Its last ID is that of its last entry.
+func Stream(entries ...Entry) Value { return Value(keyspace.StreamData{Entries: entries}.Value()) }
+
+func (v Value) inner() keyspace.Value { return keyspace.Value(v) }
+
+// WithTTL gives the key a TTL. Such a value equals one read from a server
+// that has d left, less the time that has passed since its TTL was given.
+func (v Value) WithTTL(d time.Duration) Value {
+	return Value(v.inner().WithExpiry(keyspace.Expiry{Set: true, TTL: d}))
+}
+
+// WithFieldTTL gives a field of a hash a TTL (Redis 7.4, Valkey 9).
+func (v Value) WithFieldTTL(field string, d time.Duration) Value {
+	content := v.inner().Content()
+	fields := map[string]keyspace.Expiry{}
+	maps.Copy(fields, content.Fields)
+	fields[field] = keyspace.Expiry{Set: true, TTL: d}
+	content.Fields = fields
+	return Value(keyspace.New(&content, v.inner().Expiry()))
+}
+
+// WithLastID sets the last ID that a stream gave out, as after a deletion.
+// It panics on any other type.
+func (v Value) WithLastID(id string) Value {
+	return v.withStream("WithLastID", func(s *keyspace.StreamData) { s.LastID = id })
+}
+
+// WithGroups sets the consumer groups of a stream. It panics on any other type.
+func (v Value) WithGroups(groups ...Group) Value {
+	return v.withStream("WithGroups", func(s *keyspace.StreamData) { s.Groups = groups })
+}
+
+func (v Value) withStream(method string, change func(*keyspace.StreamData)) Value {
+	if v.Type() != keyspace.Stream {
+		panic("probe: " + method + " needs a stream, and was called on " + v.String())
+	}
+	s := v.inner().Stream()
+	change(&s)
+	return Value(s.Value().WithExpiry(v.inner().Expiry()))
+}
+
+// Equal compares logically: not by encoding, nor by the order of a set or a
+// hash. A TTL that merely ran down is equal; one gained, lost or reset is not.
+func (v Value) Equal(w Value) bool { return v.inner().Equal(w.inner()) }
+
+// Type is the key's type as TYPE names it: "none" when absent.
+func (v Value) Type() string { return v.inner().Content().Type }
+
+// Exists reports whether there is a key.
+func (v Value) Exists() bool { return v.inner().Exists() }
+
+// Opaque reports a type with no reader here, such as a module's. It is compared
+// by its DUMP, so two opaque values that differ may still hold the same data.
+func (v Value) Opaque() bool { return v.inner().Opaque() }
+
+// TTL is the time that the key had left, or 0 when it does not expire.
+func (v Value) TTL() time.Duration { return v.inner().Expiry().TTL }
+
+// FieldTTL is the time that a field of a hash had left, or 0.
+func (v Value) FieldTTL(field string) time.Duration { return v.inner().Content().Fields[field].TTL }
+
+// Text is the bytes of a string.
+func (v Value) Text() string {
+	if v.Type() != keyspace.String {
+		return ""
+	}
+	return v.inner().Content().Body
+}
+
+// Int is a string as an integer, or 0 when it is none.
+func (v Value) Int() int64 {
+	n, _ := strconv.ParseInt(v.Text(), 10, 64)
+	return n
+}
+
+// Items is a list from its head, or the sorted members of a set.
+func (v Value) Items() []string {
+	if v.Type() != keyspace.List && v.Type() != keyspace.Set {
+		return nil
+	}
+	return v.inner().Items()
+}
+
+// Fields is the fields of a hash.
+func (v Value) Fields() map[string]string {
+	return pairs(v, keyspace.Hash, func(s string) string { return s })
+}
+
+// Scores is the members of a sorted set.
+func (v Value) Scores() map[string]float64 {
+	return pairs(v, keyspace.ZSet, func(s string) float64 {
+		score, _ := strconv.ParseFloat(s, 64)
+		return score
+	})
+}
+
+func pairs[T any](v Value, typ string, parse func(string) T) map[string]T {
+	if v.Type() != typ {
+		return nil
+	}
+	items := v.inner().Items()
+	out := make(map[string]T, len(items)/2)
+	for pair := range slices.Chunk(items, 2) {
+		out[pair[0]] = parse(pair[1])
+	}
+	return out
+}
+
+// Entries is the entries of a stream.
+func (v Value) Entries() []Entry { return v.inner().Stream().Entries }
+
+// LastID is the last ID that a stream gave out.
+func (v Value) LastID() string { return v.inner().Stream().LastID }
+
+// Groups is the consumer groups of a stream, by name.
+func (v Value) Groups() []Group { return v.inner().Stream().Groups }
+
+// String renders the value on one line, escaped, and folded when long.
+func (v Value) String() string { return v.inner().String() }
+
+// GoString is String, so that testify prints values readably.
+func (v Value) GoString() string { return v.String() }
+
+// MarshalJSON encodes the value whole, whatever bytes it holds.
+func (v Value) MarshalJSON() ([]byte, error) { return v.inner().Encode() }
+
+// UnmarshalJSON decodes what MarshalJSON wrote.
+func (v *Value) UnmarshalJSON(data []byte) error {
+	decoded, err := keyspace.Decode(data)
+	*v = Value(decoded)
+	return err
+}

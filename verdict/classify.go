@@ -1,0 +1,122 @@
+package verdict
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/internal/text"
+	"github.com/redisatom/redisatom/probe"
+)
+
+// Classify judges evidence by the table in the package comment. It does no I/O.
+func Classify(ev *probe.Evidence, c Contract) Verdict {
+	v := Verdict{evidence: ev, contract: c, Err: c.check()}
+	if ev == nil {
+		v.evidence, v.Err = &probe.Evidence{}, errors.New("it was given no evidence")
+	}
+	if v.Err != nil {
+		return v.decide(Hold, "the contract cannot be used: "+v.Err.Error(), caller, "Mend the test.")
+	}
+	f := gather(ev, c)
+	v.Retained, v.Notes, v.invariant = f.retained, f.notes(), f.invariant
+	if doubts := f.doubts(); len(doubts) > 0 {
+		if f.tooManyAttempts() != "" {
+			doubts = append(doubts, f.tooManyAttempts())
+		}
+		return v.decide(Hold, "the evidence cannot be trusted: "+strings.Join(doubts, "; "), operations,
+			"Remove the cause and run the test again. Draw no conclusion from this run.")
+	}
+	v.Effect = f.effect()
+	mismatches := f.mismatches()
+	switch {
+	case f.uncertain() && v.Effect != Partial && v.Effect != Repeated:
+		v.Notes = append(slices.Clone(ev.Dirty), v.Notes...)
+		return v.decide(Hold, f.uncertainReason(v.Effect), caller,
+			"Keep the event's identity, and read the state before any retry, or make the operation idempotent.")
+	case f.stayed() && f.troubled() && !f.excusedByAfter():
+		v.Notes = append(slices.Clone(ev.Dirty), v.Notes...)
+		return v.holdOrReconcile(f)
+	case len(mismatches) > 0:
+		reasons := make([]string, len(mismatches))
+		for i, m := range mismatches {
+			reasons[i] = m.reason
+		}
+		return v.decide(Repair, strings.Join(reasons, "; "), mismatches[0].owner, mismatches[0].next)
+	}
+	v.Notes = append(v.Notes, "This holds for the script, server, inputs and state that were tested. "+
+		"It says nothing of durability, or of effects outside Redis.")
+	return v.decide(Accept, f.acceptReason(), "", "")
+}
+
+func (v Verdict) decide(kind Kind, reason, owner, next string) Verdict {
+	v.Kind, v.Reason, v.Owner, v.Next = kind, reason, owner, next
+	return v
+}
+
+const holdAdvice = "Pause the source, keep the event's identity, and neither retry nor undo blindly."
+
+func (v Verdict) holdOrReconcile(f *facts) Verdict {
+	reason, repair := f.damage(), f.repair()
+	plan := v.contract.Plan
+	if plan == nil {
+		return v.decide(Hold, reason, serviceTeam, holdAdvice+" "+repair)
+	}
+	var outside []string
+	for _, c := range f.retained {
+		if covered, listed := plan.Covers[c.Key]; !listed || !covered.Equal(c.After) {
+			outside = append(outside, fmt.Sprintf("%s as %v", keyspace.Label(c.Key), c.After))
+		}
+	}
+	for _, m := range f.ev.Published {
+		if !slices.Contains(plan.Channels, m.Channel) {
+			outside = append(outside, "the message on "+text.Word(m.Channel))
+		}
+	}
+	if len(outside) > 0 {
+		return v.decide(Hold, reason+"; the plan does not cover "+text.Join(outside, ", ", text.Line), serviceTeam, holdAdvice+" "+repair)
+	}
+	return v.decide(Reconcile, reason+"; a plan covers that", dataOwner, fmt.Sprintf(
+		"Apply the plan that %s approved (%s). The correction is a new write that can fail, so rehearse it. %s",
+		text.Line(plan.ApprovedBy), text.Line(plan.Reason), repair))
+}
+
+// ClassifyRetry judges a deliberate second attempt, made after a success or a
+// failure: it is Accept when it adds nothing to what the first attempt did.
+// After a failure it may do the part that was left undone.
+func ClassifyRetry(first, second *probe.Evidence) Verdict {
+	earlier, v := Classify(first, Contract{}), Classify(second, Contract{})
+	for _, judged := range []Verdict{earlier, v} {
+		if judged.Err != nil || judged.Owner == operations {
+			return judged
+		}
+	}
+	if first == second || len(first.Steps) > 0 && first.ID == second.ID {
+		v.Err = errors.New("both attempts are the same run")
+		return v.decide(Hold, "the check cannot be made: "+v.Err.Error(), caller, "Call Run twice.")
+	}
+	done := earlier.Effect == Complete || earlier.Effect == Repeated || earlier.Kind == Accept
+	written := map[string]bool{}
+	for _, c := range earlier.Retained {
+		written[c.Key] = true
+	}
+	var again []string
+	for _, c := range v.Retained {
+		if !c.TTLOnly() && (done || written[c.Key]) {
+			again = append(again, c.String())
+		}
+	}
+	if len(second.Published) > 0 && (done || len(first.Published) > 0) {
+		again = append(again, "a message on "+text.Word(second.Published[0].Channel))
+	}
+	switch {
+	case len(again) > 0:
+		v.Effect = Repeated
+		return v.decide(Hold, "the second attempt applied again: "+text.Join(again, "; ", text.Line), serviceTeam, holdAdvice+" "+idempotencyAdvice)
+	case v.Effect == Partial && slices.ContainsFunc(v.Retained, func(c probe.Change) bool { return !c.TTLOnly() }), v.Effect == Repeated:
+		return v
+	}
+	return v.decide(Accept, "the second attempt repeated nothing", "", "")
+}
