@@ -3,6 +3,7 @@ package server
 import (
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -33,6 +34,10 @@ func startLocal(p *Process, source Source) error {
 	if err != nil {
 		return err
 	}
+	// The test that set TMPDIR may have ended, and taken the folder with it.
+	if err := os.MkdirAll(reaper.dir, 0o700); err != nil {
+		return err
+	}
 	dir, err := os.MkdirTemp(reaper.dir, "")
 	if err != nil {
 		return err
@@ -40,14 +45,15 @@ func startLocal(p *Process, source Source) error {
 	p.Network, p.Addr = "unix", filepath.Join(dir, "s")
 	listen := []string{"--port", "0", "--unixsocket", p.Addr}
 	if source.Cluster || len(p.Addr) > maxSocketPath || runtime.GOOS == "windows" {
-		// Both the port and a cluster's bus, 10000 above it, lie below the ephemeral range.
-		port := strconv.Itoa(10000 + rand.IntN(10000)) //nolint:gosec // not a secret
+		port, err := freePort()
+		if err != nil {
+			return err
+		}
 		p.Network, p.Addr = "tcp", "127.0.0.1:"+port
 		listen = []string{"--port", port, "--bind", "127.0.0.1"}
 	}
-	cmd := exec.Command(source.Binary, append(listen, p.flags(dir, source.Cluster)...)...) //nolint:gosec // the user's own server
-	p.output = &tail{}
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = dir, p.output, p.output, time.Second
+	cmd := exec.Command(source.Binary, append(listen, p.flags(dir, source.Cluster)...)...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = dir, &p.output, &p.output, time.Second
 	if err := reaper.start(cmd); err != nil {
 		return fmt.Errorf("start %s: %w", source.Binary, err)
 	}
@@ -61,4 +67,18 @@ func startLocal(p *Process, source Source) error {
 		<-p.exited
 	}
 	return nil
+}
+
+// freePort finds a port that nobody listens on, so that waiting for our server
+// does not disturb another. It and a cluster's bus, 10000 above it, lie below
+// the ephemeral range.
+func freePort() (port string, err error) {
+	for range 100 {
+		port = strconv.Itoa(10000 + rand.IntN(10000))
+		var l net.Listener
+		if l, err = net.Listen("tcp", "127.0.0.1:"+port); err == nil {
+			return port, l.Close()
+		}
+	}
+	return "", fmt.Errorf("find a free port: %w", err)
 }

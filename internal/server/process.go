@@ -30,9 +30,9 @@ type Process struct {
 	Password string
 	Locked   bool
 
-	pid    string // as the server sees it
+	pid    int64 // as the server sees it
 	exited chan struct{}
-	output *tail
+	output tail
 	kill   func()
 }
 
@@ -47,21 +47,30 @@ func Start(source Source) (*Process, error) {
 		if err := start(p, source); err != nil {
 			return nil, err
 		}
-		err := p.await(source.Cluster)
+		err := p.await(source)
 		if err == nil {
 			return p, nil
 		}
 		p.Stop()
 		// Somebody can take a free port before the server binds it.
 		if output := p.output.String(); attempt == 5 || !strings.Contains(strings.ToLower(output), "already in use") {
-			return nil, fmt.Errorf("start %s: %w; its output ended: %q", source.Image+source.Binary, err,
-				strings.ReplaceAll(output, p.Password, "(redacted)"))
+			return nil, fmt.Errorf("%s did not start as a Redis or Valkey server of 6.2 or later: %w; its output ended: %q",
+				source, err, strings.ReplaceAll(output, p.Password, "(redacted)"))
 		}
 	}
 }
 
 // Stop kills the server and waits until it is gone.
 func (p *Process) Stop() { p.kill() }
+
+func (p *Process) gone() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
 
 // Dial opens a connection that has not logged in.
 func (p *Process) Dial() (net.Conn, error) { return net.DialTimeout(p.Network, p.Addr, 10*time.Second) }
@@ -75,17 +84,16 @@ func (p *Process) flags(dir string, cluster bool) []string {
 		flags = append(flags, "--requirepass", p.Password)
 	}
 	if cluster {
-		flags = append(flags, "--cluster-enabled", "yes", "--cluster-config-file", "nodes-"+rand.Text()+".conf",
-			"--cluster-announce-ip", "127.0.0.1", "--cluster-announce-port", AnnouncedPort)
+		flags = append(flags, "--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1", "--cluster-announce-port", AnnouncedPort)
 	}
 	return flags
 }
 
 // await waits for a login and a PING, since a container's port accepts
 // connections before its server does.
-func (p *Process) await(cluster bool) error {
+func (p *Process) await(source Source) error {
 	var c *resp.Conn
-	err := p.poll(func() error {
+	err := poll(p.exited, func() error {
 		nc, err := p.Dial()
 		if err != nil {
 			return err
@@ -93,6 +101,9 @@ func (p *Process) await(cluster bool) error {
 		c = resp.NewConn(nc, 5*time.Second)
 		if err = c.Run([]string{"AUTH", ControlUser, p.Password}, []string{"PING"}); err != nil {
 			c.Close()
+			if source.Image != "" && c.Err() == nil && !strings.HasPrefix(err.Error(), "LOADING") {
+				return final{fmt.Errorf("the image's command does not pass its arguments on: %w", err)}
+			}
 		}
 		return err
 	})
@@ -100,8 +111,8 @@ func (p *Process) await(cluster bool) error {
 		return err
 	}
 	defer c.Close()
-	p.pid = strconv.FormatInt(c.Do("INFO", "server").InfoInt("process_id"), 10)
-	if !cluster {
+	p.pid = c.Do("INFO", "server").InfoInt("process_id")
+	if !source.Cluster {
 		return c.Err()
 	}
 	slots := []string{"CLUSTER", "ADDSLOTS"}
@@ -111,7 +122,7 @@ func (p *Process) await(cluster bool) error {
 	if err := c.Run(slots); err != nil {
 		return err
 	}
-	return p.poll(func() error {
+	return poll(p.exited, func() error {
 		if !strings.Contains(c.Do("CLUSTER", "INFO").Text(), "cluster_state:ok") {
 			return errors.New("the cluster is down")
 		}
@@ -119,23 +130,28 @@ func (p *Process) await(cluster bool) error {
 	})
 }
 
-func (p *Process) poll(ready func() error) error {
+// final is an error that waiting will not mend.
+type final struct{ error }
+
+func poll(exited <-chan struct{}, ready func() error) error {
 	for start := time.Now(); ; {
 		err := ready()
-		if err == nil {
-			return nil
+		if err == nil || errors.As(err, &final{}) {
+			return err
 		}
 		waited := time.Since(start)
 		if waited > startLimit {
 			return fmt.Errorf("no answer in %v: %w", startLimit, err)
 		}
 		select {
-		case <-p.exited:
+		case <-exited:
 			return errors.New("it exited")
 		case <-time.After(min(waited/8+200*time.Microsecond, 50*time.Millisecond)):
 		}
 	}
 }
+
+const tailSize = 600
 
 // tail keeps the end of what a server prints.
 type tail struct {
@@ -147,7 +163,7 @@ func (t *tail) Write(p []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.text = append(t.text, p...)
-	t.text = t.text[max(len(t.text)-600, 0):]
+	t.text = t.text[max(len(t.text)-tailSize, 0):]
 	return len(p), nil
 }
 

@@ -11,8 +11,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
-	"sync"
 	"time"
 )
 
@@ -23,6 +23,14 @@ const DefaultImage = "redis:7.4.7"
 type Source struct {
 	Image, Binary string
 	Cluster       bool
+}
+
+// String names the image or the program.
+func (s Source) String() string {
+	if s.Image != "" {
+		return "image " + s.Image
+	}
+	return s.Binary
 }
 
 const howToGetOne = "start Docker, or put redis-server or valkey-server on PATH " +
@@ -40,45 +48,63 @@ func Resolve(image, binary string) (Source, error) {
 		}
 	}
 	// Looking through PATH costs as much as a whole test.
-	return remember(&resolved, [4]string{image, binary, os.Getenv("PATH"), os.Getenv("REDISATOM_BINARY")}, func() (Source, error) {
-		return resolve(image, binary)
+	return resolved.get([4]string{image, binary, os.Getenv("PATH"), os.Getenv("REDISATOM_BINARY")}, func() (Source, error) {
+		if binary != "" {
+			source, _, err := program(binary)
+			return source, err
+		}
+		_, noEngine := engine()
+		return choose(image, noEngine)
 	})
 }
 
-var resolved, identified sync.Map
+var (
+	resolved   memo[[4]string, Source]
+	identified memo[string, string]
+)
 
-func remember[K comparable, V any](cache *sync.Map, key K, compute func() (V, error)) (V, error) {
-	once, found := cache.Load(key)
-	if !found {
-		once, _ = cache.LoadOrStore(key, sync.OnceValues(compute))
-	}
-	return once.(func() (V, error))() //nolint:forcetypeassert // one type to a cache
-}
-
-func resolve(image, binary string) (Source, error) {
-	if binary != "" {
-		path, err := exec.LookPath(binary)
-		if err == nil {
-			path, err = filepath.Abs(path)
-		}
-		if err == nil {
-			_, err = identify(path)
-		}
-		return Source{Binary: path}, err
-	}
-	_, noEngine := engine()
+// choose serves an image, or no pin at all, given why no engine answers.
+func choose(image string, noEngine error) (Source, error) {
 	if noEngine == nil {
 		return Source{Image: cmp.Or(image, DefaultImage)}, nil
 	}
 	if image != "" {
 		return standIn(image)
 	}
-	for _, name := range []string{"redis-server", "valkey-server"} {
-		if _, err := exec.LookPath(name); err == nil {
-			return resolve("", name)
+	var unfit error
+	for _, path := range onPath("redis-server", "valkey-server") {
+		source, _, err := program(path)
+		if err == nil {
+			return source, nil
+		}
+		unfit = errors.Join(unfit, err)
+	}
+	return Source{}, errors.Join(fmt.Errorf("no server to test on: %s. Docker said: %w", howToGetOne, noEngine), unfit)
+}
+
+// onPath lists every program of these names, and not only the first of each.
+func onPath(names ...string) (paths []string) {
+	for _, name := range names {
+		for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
+			if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil && filepath.IsAbs(dir) {
+				paths = append(paths, path)
+			}
 		}
 	}
-	return Source{}, fmt.Errorf("no server to test on: %s. Docker said: %w", howToGetOne, noEngine)
+	return paths
+}
+
+// program finds a server program, with its product and version, such as "redis 7.4.7".
+func program(name string) (_ Source, release string, err error) {
+	path, err := exec.LookPath(name)
+	if err == nil {
+		path, err = filepath.Abs(path)
+	}
+	if err != nil {
+		return Source{}, "", fmt.Errorf("find the server program: %w", err)
+	}
+	release, err = identified.get(path, func() (string, error) { return identify(path) })
+	return Source{Binary: path}, release, err
 }
 
 // exactImage matches the official images whose tag names one release.
@@ -92,44 +118,35 @@ func standIn(image string) (Source, error) {
 			"only a tag of one release, such as %s, can be served by a local program", image, DefaultImage)
 	}
 	want := match[1] + match[2] + " " + match[3]
-	candidates := []string{os.Getenv("REDISATOM_BINARY")}
-	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
-		for _, name := range []string{"redis-server", "valkey-server"} {
-			candidates = append(candidates, filepath.Join(dir, name), filepath.Join(dir, name+"-"+match[3]))
+	candidates := onPath("redis-server", "valkey-server", match[1]+match[2]+"-server-"+match[3])
+	var found []string
+	for _, name := range slices.Insert(candidates, 0, os.Getenv("REDISATOM_BINARY")) {
+		source, release, err := program(name)
+		if release == want {
+			return source, nil
 		}
-	}
-	found := "none"
-	for _, candidate := range candidates {
-		if source, err := resolve("", cmp.Or(candidate, "redis-server")); err == nil {
-			release, _ := identify(source.Binary)
-			if release == want {
-				return source, nil
-			} else if !strings.Contains(found, release) {
-				found = strings.TrimPrefix(found+", "+release, "none, ")
-			}
+		if err == nil && !slices.Contains(found, release) {
+			found = append(found, release)
 		}
 	}
 	return Source{}, fmt.Errorf("image %q is pinned, no Docker engine answers, and no program on PATH is %s (found: %s): "+
-		"start Docker, or install that release", image, want, found)
+		"start Docker, or install that release", image, want, cmp.Or(strings.Join(found, ", "), "none"))
 }
 
 var versionLine = regexp.MustCompile(`^(?:(Redis)|Valkey)? ?[Ss]erver v=((\d+)\.(\d+)\.\d+)`)
 
-// identify asks a program for its product and version, such as "redis 7.4.7".
 func identify(path string) (string, error) {
-	return remember(&identified, path, func() (string, error) {
-		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-		defer cancel()
-		cmd := exec.CommandContext(ctx, path, "--version")
-		cmd.WaitDelay = time.Second
-		out, err := cmd.Output()
-		match := versionLine.FindStringSubmatch(string(out))
-		if match == nil {
-			return "", errors.Join(fmt.Errorf("%s is not a Redis or Valkey server: --version printed %.80q", path, out), err)
-		}
-		if major, minor := match[3], match[4]; len(major) == 1 && (major < "6" || major == "6" && minor < "2") {
-			return "", fmt.Errorf("%s is version %s, and 6.2 or later is needed", path, match[2])
-		}
-		return strings.ToLower(cmp.Or(match[1], "Valkey")) + " " + match[2], nil
-	})
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, path, "--version")
+	cmd.WaitDelay = time.Second
+	out, err := cmd.Output()
+	match := versionLine.FindStringSubmatch(string(out))
+	if match == nil {
+		return "", errors.Join(fmt.Errorf("%s is not a Redis or Valkey server: --version printed %.80q", path, out), err)
+	}
+	if major, minor := match[3], match[4]; len(major) == 1 && (major < "6" || major == "6" && minor < "2") {
+		return "", fmt.Errorf("%s is version %s, and 6.2 or later is needed", path, match[2])
+	}
+	return strings.ToLower(cmp.Or(match[1], "Valkey")) + " " + match[2], nil
 }
