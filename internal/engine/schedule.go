@@ -267,7 +267,8 @@ func (sc *schedule) grant(r *run, move *Move, blocked map[int]*tap.Request) erro
 	}
 	writes := keyspace.Writes(s.control.Do("INFO", "persistence"))
 	r.lines = append(r.lines, s.monitor.take()...)
-	move.Wrote, sc.writes = writes != sc.writes, writes
+	counted := writes != sc.writes // loading a script or a function counts too
+	sc.writes = writes
 	move.Reads = slices.Clone(p.keys)
 	if p.req.Name == "EXEC" {
 		move.Reads = append(append(move.Reads, st.keys...), p.watched...)
@@ -281,6 +282,7 @@ func (sc *schedule) grant(r *run, move *Move, blocked map[int]*tap.Request) erro
 			move.Wrote = true
 		}
 	}
+	move.Wrote = move.Wrote || counted && (len(t.names) > 0 || t.all)
 	if s.remote != nil { // with no MONITOR, assume the most
 		move.Wrote, move.Global = st.write, true
 	}

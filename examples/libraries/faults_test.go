@@ -1,0 +1,130 @@
+package libraries
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/bsm/redislock"
+	"github.com/go-redis/redis_rate/v10"
+	"github.com/go-redsync/redsync/v4"
+	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/redisatom/redisatom/fixture"
+	"github.com/redisatom/redisatom/internal/testkit"
+	"github.com/redisatom/redisatom/verdict"
+	"github.com/redisatom/redisatom/verdict/explore"
+)
+
+// findings maps each finding's ID to it. A team's own test would call
+// explore.Faults, which fails on each; these assert what it finds.
+func findings(t *testing.T, fx *fixture.Fixture, op fixture.Op, opts ...explore.Option) map[string]explore.Finding {
+	t.Helper()
+	report, err := explore.FindFaults(fx, op, opts...)
+	require.NoError(t, err)
+	t.Log(report)
+	byID := map[string]explore.Finding{}
+	for _, finding := range report.Findings {
+		byID[finding.ID] = finding
+	}
+	return byID
+}
+
+func TestRedisRateChargesTwiceAfterALostReply(t *testing.T) {
+	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
+		found := findings(t, fixture.New(t, server), func(ctx context.Context, rdb *redis.Client) (any, error) {
+			return redis_rate.NewLimiter(rdb).Allow(ctx, "user:1", redis_rate.PerSecond(10))
+		})
+		require.Len(t, found, 1)
+		assert.Equal(t, verdict.Repeated, found["applied-twice/EVAL-rate:user:1"].Verdict.Effect)
+	})
+}
+
+func TestRedisRateDeniesTheFirstRequestOfAQuotaOfOne(t *testing.T) {
+	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
+		found := findings(t, fixture.New(t, server), func(ctx context.Context, rdb *redis.Client) (any, error) {
+			return redis_rate.NewLimiter(rdb).Allow(ctx, "user:1", redis_rate.PerMinute(1))
+		})
+		require.Len(t, found, 1)
+		assert.Contains(t, found["misled/EVAL-rate:user:1"].Verdict.Reason, "Allowed: 0")
+	})
+}
+
+func mutex(rdb *redis.Client, opts ...redsync.Option) *redsync.Mutex {
+	return redsync.New(goredis.NewPool(rdb)).NewMutex("lock", opts...)
+}
+
+func TestRedsyncTryLockSaysTakenAfterALostReply(t *testing.T) {
+	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
+		found := findings(t, fixture.New(t, server), func(ctx context.Context, rdb *redis.Client) (any, error) {
+			return nil, mutex(rdb).TryLockContext(ctx)
+		})
+		require.Len(t, found, 1)
+		assert.ErrorContains(t, found["misled/SET-lock"].Evidence.Err, "lock already taken")
+	})
+}
+
+func TestRedsyncUnlockReportsFailureAfterALostReply(t *testing.T) {
+	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
+		var held *redsync.Mutex
+		found := findings(t, fixture.New(t, server),
+			func(ctx context.Context, _ *redis.Client) (any, error) { return held.UnlockContext(ctx) },
+			explore.Setup(func(ctx context.Context, rdb *redis.Client) (any, error) {
+				held = mutex(rdb)
+				return nil, held.LockContext(ctx)
+			}))
+		require.Len(t, found, 1)
+		assert.Equal(t, verdict.Complete, found["misled/EVAL-lock"].Verdict.Effect)
+	})
+}
+
+func TestRedsyncUnlockIsSafeWhenARivalTakesTheExpiredLock(t *testing.T) {
+	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
+		lockAndUnlock := func(ctx context.Context, rdb *redis.Client) (any, error) {
+			m := mutex(rdb)
+			if err := m.TryLockContext(ctx); err != nil {
+				return nil, err
+			}
+			return m.UnlockContext(ctx)
+		}
+		rival := func(ctx context.Context, rdb *redis.Client) (any, error) { return nil, mutex(rdb).TryLockContext(ctx) }
+		explore.Races(t, fixture.New(t, server), []fixture.Op{lockAndUnlock, rival}, explore.Include(explore.Expiry))
+		explore.Races(t, fixture.New(t, server), []fixture.Op{lockAndUnlock, lockAndUnlock}, explore.Include(explore.Expiry))
+	})
+}
+
+func TestRedislockObtainSurvivesEveryDefaultFault(t *testing.T) {
+	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
+		explore.Faults(t, fixture.New(t, server), func(ctx context.Context, rdb *redis.Client) (any, error) {
+			return redislock.Obtain(ctx, rdb, "lock", time.Minute, nil)
+		})
+	})
+}
+
+func TestRedislockReleaseSaysNotHeldAfterALostReply(t *testing.T) {
+	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
+		var held *redislock.Lock
+		found := findings(t, fixture.New(t, server),
+			func(ctx context.Context, _ *redis.Client) (any, error) { return nil, held.Release(ctx) },
+			explore.Setup(func(ctx context.Context, rdb *redis.Client) (_ any, err error) {
+				held, err = redislock.Obtain(ctx, rdb, "lock", time.Minute, nil)
+				return nil, err
+			}))
+		require.Len(t, found, 1)
+		assert.ErrorIs(t, found["misled/EVAL-lock"].Evidence.Err, redislock.ErrLockNotHeld)
+	})
+}
+
+func TestRedislockObtainMultiLeavesNoTTLWhenPEXPIREIsDenied(t *testing.T) {
+	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
+		found := findings(t, fixture.New(t, server), func(ctx context.Context, rdb *redis.Client) (any, error) {
+			return redislock.ObtainMulti(ctx, rdb, []string{"a", "b"}, time.Minute, nil)
+		}, explore.Include(explore.Denials))
+		require.Len(t, found, 1)
+		assert.Equal(t, "denied/PEXPIRE", found["partial/line-8"].Name)
+		assert.Contains(t, found["partial/line-8"].Verdict.Reason, "a, b should expire, and has no TTL")
+	})
+}

@@ -1,0 +1,164 @@
+package explore
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/redisatom/redisatom/fixture"
+	"github.com/redisatom/redisatom/probe"
+)
+
+// Option changes an exploration.
+type Option func(*config)
+
+type config struct {
+	invariants  []func(probe.State) error
+	checks      []func(probe.State, []Result) error
+	classes     Class
+	tolerate    []string
+	setup       []fixture.Op
+	parallel    bool
+	budget      int
+	preemptions int // -1 for any number
+	accepted    []*waiver
+	assumed     []*waiver
+	err         error
+}
+
+const defaultBudget = 10_000
+
+func newConfig(opts []Option) (*config, error) {
+	c := &config{budget: defaultBudget, preemptions: -1}
+	for _, opt := range opts {
+		opt(c)
+	}
+	return c, c.err
+}
+
+func (c *config) require(ok bool, format string, args ...any) {
+	if !ok {
+		c.err = errors.Join(c.err, fmt.Errorf(format, args...))
+	}
+}
+
+// Class is a kind of fault that is tried only on request.
+type Class int
+
+// The classes. Faults always tries Expiry and LostReplies; Races tries only those two.
+const (
+	Denials          Class = 1 << iota // ACL denies each command
+	OutOfMemory                        // memory runs out before each write
+	BadArguments                       // an argument is missing, not a number, or a zero TTL
+	LargeCollections                   // a collection that a script reads is past the limit of Lua's unpack
+	Recovery                           // after an error, the fault is removed and the operation is called again
+	Expiry                             // a key with a TTL expires at any point of a schedule
+	LostReplies                        // one reply is lost at any point of a schedule
+)
+
+// Include adds classes of faults.
+func Include(classes ...Class) Option {
+	return func(c *config) {
+		for _, class := range classes {
+			c.classes |= class
+		}
+	}
+}
+
+// All adds every class.
+func All() Option { return Include(LostReplies<<1 - 1) }
+
+// Invariant adds a rule that the state must keep, and must not change. Where a
+// fault breaks it before the operation starts, the operation is not blamed.
+func Invariant(rule func(probe.State) error) Option {
+	return func(c *config) {
+		c.require(rule != nil, "Invariant was given nil")
+		c.invariants = append(c.invariants, rule)
+	}
+}
+
+// Result is what one operation returned.
+type Result struct {
+	Value any
+	Err   error
+}
+
+// Check is Invariant for a rule that also sees what each operation returned.
+func Check(rule func(probe.State, []Result) error) Option {
+	return func(c *config) {
+		c.require(rule != nil, "Check was given nil")
+		c.checks = append(c.checks, rule)
+	}
+}
+
+// Tolerate lists the error codes that the code handles on purpose, such as BUSYGROUP.
+func Tolerate(codes ...string) Option {
+	return func(c *config) { c.tolerate = append(c.tolerate, codes...) }
+}
+
+// Setup runs op, with no fault, before each run. It is for state that lives in
+// the process, such as a held lock's token.
+func Setup(op fixture.Op) Option {
+	return func(c *config) { c.setup = append(c.setup, op) }
+}
+
+// Parallel spreads the runs over a server for each core. The operations must
+// use the client that they are given, and be safe to call concurrently. With
+// Setup or on a URL server, runs stay one at a time.
+func Parallel() Option { return func(c *config) { c.parallel = true } }
+
+// Budget is the most faults or schedules to run; the default is 10,000. An
+// exploration that needs more fails.
+func Budget(runs int) Option {
+	return func(c *config) {
+		c.require(runs > 0, "Budget must be positive, not %d", runs)
+		c.budget = runs
+	}
+}
+
+// Preemptions bounds a search for races to the schedules that interrupt an
+// operation at most n times. The report states the bound.
+func Preemptions(n int) Option {
+	return func(c *config) {
+		c.require(n > 0, "Preemptions must be positive, not %d: with none there is no race", n)
+		c.preemptions = n
+	}
+}
+
+// Accept passes a known finding, by its ID or by the name of its subtest, such
+// as "partial/line-2" or "lost-reply". A name covers those below it. An
+// unfiltered run fails on an acceptance that matches nothing.
+func Accept(name, reason string) Option {
+	return func(c *config) { c.accepted = append(c.accepted, c.waiver("Accept", name, reason)) }
+}
+
+// Assume leaves out the faults under a subtest's name: "wrong-type/ledger"
+// says that the key ledger always has its type. The summary lists it, and an
+// assumption that matches nothing is an error.
+func Assume(name, reason string) Option {
+	return func(c *config) { c.assumed = append(c.assumed, c.waiver("Assume", name, reason)) }
+}
+
+// waiver is an acceptance or an assumption.
+type waiver struct {
+	option, name, reason string
+	used                 bool
+}
+
+func (c *config) waiver(option, name, reason string) *waiver {
+	c.require(name != "", "%s needs a name", option)
+	c.require(strings.TrimSpace(reason) != "", "%s(%q) needs a reason", option, name)
+	return &waiver{option: option, name: name, reason: reason}
+}
+
+// waive returns a waiver that covers one of the names, and marks all that do as used.
+func waive(waivers []*waiver, names ...string) (found *waiver) {
+	for _, w := range waivers {
+		for _, name := range names {
+			if name == w.name || strings.HasPrefix(name, w.name+"/") {
+				w.used, found = true, w
+			}
+		}
+	}
+	return found
+}
