@@ -103,7 +103,10 @@ var connectionText = regexp.MustCompile(`\bEOF\b|connection (reset|refused|close
 
 // ErrorOf puts an operation's error in one form. redis.Nil is a result, and gives nil.
 func ErrorOf(err error) *Error {
-	if err == nil || errors.Is(err, redis.Nil) {
+	if errors.Is(err, redis.Nil) {
+		err = besideNil(err)
+	}
+	if err == nil {
 		return nil
 	}
 	var (
@@ -123,6 +126,21 @@ func ErrorOf(err error) *Error {
 		return new(ParseError(message[at[0]:]))
 	}
 	return &Error{Message: message}
+}
+
+// besideNil finds an error that was joined to redis.Nil.
+func besideNil(err error) error {
+	if err == nil || !errors.Is(err, redis.Nil) {
+		return err
+	}
+	if joined, isJoined := err.(interface{ Unwrap() []error }); isJoined {
+		for _, part := range joined.Unwrap() {
+			if other := besideNil(part); other != nil {
+				return other
+			}
+		}
+	}
+	return besideNil(errors.Unwrap(err))
 }
 
 var (

@@ -75,48 +75,13 @@ func (v Verdict) holdOrReconcile(f *facts) Verdict {
 			outside = append(outside, "the message on "+text.Word(m.Channel))
 		}
 	}
+	if len(f.retained)+len(f.ev.Published) == 0 {
+		outside = append(outside, "a repeat that undid the first run")
+	}
 	if len(outside) > 0 {
 		return v.decide(Hold, reason+"; the plan does not cover "+text.Join(outside, ", ", text.Line), serviceTeam, holdAdvice+" "+repair)
 	}
 	return v.decide(Reconcile, reason+"; a plan covers that", dataOwner, fmt.Sprintf(
 		"Apply the plan that %s approved (%s). The correction is a new write that can fail, so rehearse it. %s",
 		text.Line(plan.ApprovedBy), text.Line(plan.Reason), repair))
-}
-
-// ClassifyRetry judges a deliberate second attempt, made after a success or a
-// failure: it is Accept when it adds nothing to what the first attempt did.
-// After a failure it may do the part that was left undone.
-func ClassifyRetry(first, second *probe.Evidence) Verdict {
-	earlier, v := Classify(first, Contract{}), Classify(second, Contract{})
-	for _, judged := range []Verdict{earlier, v} {
-		if judged.Err != nil || judged.Owner == operations {
-			return judged
-		}
-	}
-	if first == second || len(first.Steps) > 0 && first.ID == second.ID {
-		v.Err = errors.New("both attempts are the same run")
-		return v.decide(Hold, "the check cannot be made: "+v.Err.Error(), caller, "Call Run twice.")
-	}
-	done := earlier.Effect == Complete || earlier.Effect == Repeated || earlier.Kind == Accept
-	written := map[string]bool{}
-	for _, c := range earlier.Retained {
-		written[c.Key] = true
-	}
-	var again []string
-	for _, c := range v.Retained {
-		if !c.TTLOnly() && (done || written[c.Key]) {
-			again = append(again, c.String())
-		}
-	}
-	if len(second.Published) > 0 && (done || len(first.Published) > 0) {
-		again = append(again, "a message on "+text.Word(second.Published[0].Channel))
-	}
-	switch {
-	case len(again) > 0:
-		v.Effect = Repeated
-		return v.decide(Hold, "the second attempt applied again: "+text.Join(again, "; ", text.Line), serviceTeam, holdAdvice+" "+idempotencyAdvice)
-	case v.Effect == Partial && slices.ContainsFunc(v.Retained, func(c probe.Change) bool { return !c.TTLOnly() }), v.Effect == Repeated:
-		return v
-	}
-	return v.decide(Accept, "the second attempt repeated nothing", "", "")
 }

@@ -3,12 +3,10 @@ package verdict
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/keyspace"
-	"github.com/redisatom/redisatom/internal/resp"
 	"github.com/redisatom/redisatom/internal/result"
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
@@ -30,13 +28,16 @@ func (f *facts) mismatches() (all []mismatch) {
 	add(strings.Join(f.ev.Dirty, "; "), caller, "Send DISCARD or UNWATCH on every path, before the connection goes back to its pool.")
 	add(f.tooManyAttempts(), caller, "Bound the retry loop, and return an error when it runs out.")
 	add(f.staleRead(), caller, "Read inside each attempt, after WATCH, and write through MULTI on the watching connection.")
-	add(f.ignoredAbort(), caller, "Treat a null EXEC as a conflict: try again, or return an error.")
+	if i := slices.IndexFunc(f.failures, func(failed failure) bool { return failed.aborted }); i >= 0 {
+		add("the caller was told success, though "+f.describe(f.failures[i])+" and wrote nothing", caller, "Treat "+abortAdvice)
+	}
+	add(f.compileError(), scriptAuthor, "Mend the script.")
 	if f.contract.Result == nil && f.misled != "" && !f.excusedRefusal() {
 		add("the caller was misled: "+f.misled, caller,
 			"Make the resend recognise its own first run and answer alike, or declare the right answer in Contract.Result.")
 	}
 	add(f.wrongAnswer(), author, "Mend the code, or declare the outcome in the contract if it is meant.")
-	if f.told == nil && len(f.failures) > 0 && !f.matchesAfter() {
+	if f.told == nil && len(f.failures) > 0 && !f.failures[0].aborted && !f.matchesAfter() {
 		add("the caller was told success, though "+f.describe(f.failures[0]), author,
 			"Return the error, or list its code in Contract.Tolerate if it is handled on purpose.")
 	}
@@ -64,8 +65,7 @@ func (f *facts) wrongAnswer() string {
 	}
 	declared := strings.Contains(f.told.String(), c.Error) || f.ev.Err != nil && strings.Contains(f.ev.Err.Error(), c.Error)
 	switch {
-	case strings.HasPrefix(f.told.Message, "script does not compile") && (!declared || !strings.Contains(c.Error, "compil")):
-		return fmt.Sprintf("the %s, at line %d", text.Line(f.told.Message), f.told.Line)
+	case f.compileError() != "":
 	case c.Error == "":
 		return "the operation returned an error that the contract does not declare: " + f.told.String()
 	case !declared:
@@ -74,97 +74,35 @@ func (f *facts) wrongAnswer() string {
 	return ""
 }
 
+// compileError is a mismatch unless the contract declares just that.
+func (f *facts) compileError() string {
+	i := slices.IndexFunc(f.failures, func(failed failure) bool { return isCompileError(failed.err) })
+	if i < 0 || strings.Contains(f.contract.Error, "compil") {
+		return ""
+	}
+	if beginsWithBOM(f.ev.Steps[f.failures[i].step]) {
+		return "the script does not compile: it begins with a byte order mark (BOM)"
+	}
+	return fmt.Sprintf("the %s, at line %d", text.Line(f.failures[i].err.Message), f.failures[i].err.Line)
+}
+
+// beginsWithBOM reports whether a request was refused over the text of its script or library.
+func beginsWithBOM(step probe.Step) bool {
+	return len(step.Errors) > 0 && (step.Script != "" || step.Name() == "SCRIPT" || step.Name() == "FUNCTION") &&
+		slices.ContainsFunc(step.Args[:min(4, len(step.Args))], func(arg string) bool { return strings.HasPrefix(arg, "\ufeff") })
+}
+
 func (f *facts) tooManyAttempts() string {
 	attempts := f.ev.Attempts()
 	if most := f.contract.MaxAttempts; most > 0 && attempts > most {
 		return fmt.Sprintf("the retry loop made %d attempts, past the contract's %d", attempts, most)
 	}
 	for _, fault := range f.ev.Faults {
-		if fault.Exhausted && f.contract.MaxAttempts == 0 {
+		if fault.Exhausted && f.contract.MaxAttempts <= fault.Fired {
 			return fmt.Sprintf("the retry loop has no bound: it outlasted %d attempts under fault %q", fault.Fired, fault.Name)
 		}
 	}
 	return ""
-}
-
-// ignoredAbort finds success after an abort that the operation did not react to.
-func (f *facts) ignoredAbort() string {
-	txs := f.ev.Transactions
-	if f.told != nil || len(txs) == 0 || txs[len(txs)-1].Outcome != probe.TxAborted || result.Equal(false, f.contract.Result) {
-		return ""
-	}
-	if slices.ContainsFunc(f.ev.Steps[txs[len(txs)-1].Exec:], func(s probe.Step) bool { return len(s.Keys) > 0 && s.Outcome != "" }) {
-		return "" // it looked again, and found no more to do
-	}
-	return "the caller was told success, though the last transaction was aborted by WATCH and wrote nothing"
-}
-
-// staleRead finds a write that rests on a read from before another client's change.
-func (f *facts) staleRead() string {
-	for _, intervention := range f.ev.Interventions {
-		for _, c := range intervention.Changes {
-			if reason := f.staleAfter(min(intervention.Step, len(f.ev.Steps)), c); reason != "" {
-				return reason
-			}
-		}
-	}
-	return ""
-}
-
-var overwrites = []string{"SET", "SETEX", "PSETEX", "MSET", "GETSET"}
-
-func (f *facts) staleAfter(at int, c probe.Change) string {
-	steps, key := f.ev.Steps, keyspace.Label(c.Key)
-	names := func(s probe.Step) bool { return s.Outcome != "" && slices.Contains(s.Keys, c.Key) }
-	reads := func(s probe.Step) bool {
-		return names(s) && s.Name() != "WATCH" && (!s.Write && !s.Queued || s.Script != "")
-	}
-	read := -1
-	for i := at - 1; i >= 0 && read < 0; i-- {
-		if reads(steps[i]) {
-			read = i
-		}
-	}
-	if read < 0 || c.TTLOnly() {
-		return ""
-	}
-	reread := len(steps)
-	if i := slices.IndexFunc(steps[at:], reads); i >= 0 {
-		reread = at + i
-	}
-	var aborted *probe.Transaction
-	for i, tx := range f.ev.Transactions {
-		switch {
-		case tx.Exec < at:
-		case tx.Outcome == probe.TxAborted && slices.Contains(tx.Watched, c.Key):
-			aborted = &f.ev.Transactions[i]
-		case tx.Outcome != probe.TxCommitted || aborted == nil && !slices.Contains(tx.Watched, c.Key):
-		case tx.Exec < reread && steps[tx.Exec].Write:
-			return fmt.Sprintf("a transaction reused a stale read of %s: another client changed it, and it was not read again", key)
-		case aborted != nil && reread < tx.Exec && steps[reread].Outcome != steps[read].Outcome && !f.matchesAfter() && sameNumberWritten(*aborted, tx, c.Key):
-			return fmt.Sprintf("the retry reused a stale read of %s: it read another value, and wrote the same number", key)
-		}
-	}
-	watched := slices.ContainsFunc(steps[:at], func(s probe.Step) bool { return s.Name() == "WATCH" && names(s) })
-	for _, s := range steps[at:reread] {
-		blind := slices.Contains(overwrites, s.Name()) && !resp.Reply(s.Outcome).IsNil()
-		if s.Write && names(s) && (watched || blind) && c.After.Exists() && !f.matchesAfter() {
-			return fmt.Sprintf("%v rests on a stale read of %s: another client changed it meanwhile, and no WATCH guarded the write", s, key)
-		}
-	}
-	return ""
-}
-
-func sameNumberWritten(first, second probe.Transaction, key string) bool {
-	return slices.ContainsFunc(second.Commands, func(s probe.Step) bool {
-		value := s.Args[min(2, len(s.Args)-1)]
-		if s.Name() == "HSET" {
-			value = s.Args[len(s.Args)-1]
-		}
-		_, notNumber := strconv.ParseFloat(value, 64)
-		return notNumber == nil && (s.Name() == "SET" || s.Name() == "HSET") && slices.Contains(s.Keys, key) &&
-			slices.ContainsFunc(first.Commands, func(earlier probe.Step) bool { return slices.Equal(earlier.Args, s.Args) })
-	})
 }
 
 // undeclared lists the keys that a script touched and was not given in KEYS.

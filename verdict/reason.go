@@ -32,8 +32,12 @@ func (f *facts) describe(failed failure) string {
 		line = call.Line
 	}
 	switch {
-	case failed.cut:
+	case failed.cut && step.Delivery == probe.NotSent:
 		return subject(step) + " never reached the server"
+	case failed.cut:
+		return subject(step) + " was queued and never ran"
+	case failed.aborted:
+		return "a transaction was aborted by WATCH"
 	case failed.swallowed:
 		return fmt.Sprintf("%s swallowed %s at line %d", subject(step), failed.err.Code, line)
 	case call != nil && call.Outcome == probe.Swallowed:
@@ -73,6 +77,8 @@ func (f *facts) damage() string {
 
 const idempotencyAdvice = "Repair: give each event an idempotency key, and in one script check it, apply the event, and store the answer for a resend."
 
+const abortAdvice = "a null EXEC as a conflict: try again, or return an error."
+
 // repair names the change to the code that keeps such writes from staying.
 func (f *facts) repair() string {
 	switch {
@@ -84,6 +90,8 @@ func (f *facts) repair() string {
 		return "Repair: send these writes as one script or one MULTI block."
 	case len(f.failures) == 0 || f.failures[0].step < 0:
 		return "Repair: make every check that can refuse before the first write."
+	case f.failures[0].aborted:
+		return "Repair: treat " + abortAdvice
 	}
 	failed := f.failures[0]
 	step := f.ev.Steps[failed.step]
@@ -182,10 +190,8 @@ func (f *facts) notes() (notes []string) {
 			notes = append(notes, fmt.Sprintf("%s is opaque: its DUMP differs, and its data may not.", keyspace.Label(c.Key)))
 		}
 	}
-	for _, script := range f.ev.Scripts {
-		if strings.HasPrefix(script.Source, "\ufeff") {
-			notes = append(notes, "The script begins with a byte order mark (BOM), which Lua cannot read: save it without one.")
-		}
+	if slices.ContainsFunc(f.ev.Steps, beginsWithBOM) {
+		notes = append(notes, "The script begins with a byte order mark (BOM), which Lua cannot read: save it without one.")
 	}
 	return notes
 }

@@ -43,6 +43,8 @@ func (v Verdict) summary() (rows [][]string) {
 	saw := result.Short(result.Of(ev.Result, ev.Err))
 	if told := cmp.Or(ev.Error, probe.ErrorOf(ev.Err)); told != nil {
 		saw = told.String()
+	} else if ev.Err != nil {
+		saw = text.Line(ev.Err.Error())
 	}
 	if ev.Race == nil {
 		rows = append(rows, []string{"caller saw", saw})

@@ -207,6 +207,9 @@ func wasRefused(step probe.Step) bool {
 		return false
 	}
 	e := step.Errors[0]
+	if step.Script == "" && retried.MatchString(string(step.Outcome)) { // a script can return these itself
+		return true
+	}
 	return e.Line == 0 && slices.Contains([]string{"NOSCRIPT", "NOPERM", "NOAUTH", "OOM", "BUSY", "CROSSSLOT", "EXECABORT"}, e.Code) ||
 		strings.HasPrefix(e.Message, "unknown command '") || strings.HasPrefix(e.Message, "script does not compile")
 }
@@ -262,6 +265,12 @@ func (r *run) assemble() {
 	replay := r.newReplay()
 	ev.Explainer = replay.explain
 	r.findSwallowed(replay)
+	// Whether a script that was tried again had written before it failed takes a trace.
+	if slices.ContainsFunc(ev.Steps, func(step probe.Step) bool {
+		return step.Runs > 1 && len(step.Errors) > 0 && len(step.Calls) > 0
+	}) {
+		replay.explain()
+	}
 	ev.Error = probe.ErrorOf(ev.Err)
 	r.redact()
 	ev.Transactions = r.transactions()
@@ -286,7 +295,8 @@ func (r *run) countRuns() {
 		step.Repeated = step.Repeated && wrote[family(i)]
 		if step.Outcome != "" && !wasRefused(*step) {
 			aborted := st.block != nil && resp.Reply(step.Outcome).IsNil()
-			silent := step.Script != "" && r.s.remote == nil && !slices.ContainsFunc(step.Calls, func(c probe.Call) bool { return c.Write })
+			silent := step.Script != "" && r.s.remote == nil && !slices.ContainsFunc(step.Calls, func(c probe.Call) bool { return c.Write }) ||
+				step.Script == "" && resp.Reply(step.Outcome).IsError()
 			wrote[family(i)] = wrote[family(i)] || !aborted && !silent
 		}
 	}

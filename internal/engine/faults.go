@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -48,8 +49,11 @@ func (s *Session) rejects(f inject.Fault) string {
 	switch {
 	case f.Kind == 0:
 		return "make one with a function of package fault"
-	case f.Invalid != "" || s.remote == nil:
+	case f.Invalid != "":
 		return f.Invalid
+	case f.Kind == inject.Write && s.holdsConnection(f.Args):
+		return "another client sends one command and leaves, so it cannot block, subscribe or change its connection; use EVAL for several commands"
+	case s.remote == nil:
 	case f.Kind >= inject.DenyCommand:
 		return "it would change a URL server for everybody"
 	case f.Kind == inject.Write:
@@ -58,6 +62,13 @@ func (s *Session) rejects(f inject.Fault) string {
 		return s.forbids("DEL", []string{"DEL", f.Args[0]})
 	}
 	return ""
+}
+
+func (s *Session) holdsConnection(args []string) bool {
+	name := command.Name(args)
+	return s.tap.Table.Blocks(name, args) || command.IsHandshake(name, args) || strings.HasSuffix(name, "SUBSCRIBE") ||
+		slices.Contains([]string{"MULTI", "WATCH", "MONITOR", "RESET", "QUIT", "SYNC", "PSYNC"}, name) ||
+		slices.Contains([]string{"CLIENT REPLY", "SCRIPT DEBUG"}, name+" "+command.Upper(args, 1))
 }
 
 func isNoScript(reply resp.Reply) bool {
@@ -86,6 +97,7 @@ func (w *wire) strike(st *step) {
 		r.plan.Before(&Point{Index: r.requests, Args: req.Args, Keys: st.keys, wire: w, step: st})
 	}
 	r.requests++
+	var losses []*armed
 	for _, f := range r.faults {
 		if !f.fits(st) {
 			continue
@@ -96,10 +108,17 @@ func (w *wire) strike(st *step) {
 		case f.matches-first >= inject.MaxFirings:
 			f.exhausted = true
 		case f.OnReply():
-			w.loseReply(st, f)
+			losses = append(losses, f)
 		default:
 			w.fire(f)
 		}
+	}
+	if !w.cut() {
+		w.loseReply(st, losses...)
+		return
+	}
+	for _, f := range losses { // there is no reply to take, so each waits for the next that fits
+		f.matches--
 	}
 }
 
@@ -125,7 +144,7 @@ func (w *wire) loseReply(st *step, faults ...*armed) {
 	w.loss = &loss{r: r, kind: kind}
 	wait := cmp.Or(max(w.c.Port.Patience, 0), defaultReadTimeout)
 	st.req.Lose = func(reply resp.Reply) bool {
-		if isNoScript(reply) {
+		if isNoScript(reply) && strings.HasPrefix(st.req.Name, "EVALSHA") {
 			return false
 		}
 		for _, f := range st.losses {
@@ -184,11 +203,20 @@ func (w *wire) apply(f inject.Fault) ([]probe.Change, error) {
 		s.tap.Mu.Unlock()
 		rules := []string{"-" + strings.Replace(strings.ToLower(f.Args[0]), " ", "|", 1)}
 		if f.Kind == inject.DenyKey {
-			rules = append([]string{"resetkeys"}, allKeysBut(f.Args[0])...)
+			keys := []string{f.Args[0]}
+			for _, earlier := range r.denials() {
+				if earlier.Kind == inject.DenyKey {
+					keys = append(keys, earlier.Args[0])
+				}
+			}
+			rules = append([]string{"resetkeys"}, allKeysBut("~", keys)...)
 		} else if rules[0] == "-eval" || rules[0] == "-evalsha" {
 			rules = []string{"-eval", "-evalsha"}
 		}
-		requests = [][]string{{"ACL", "LOG", "RESET"}, append([]string{"ACL", "SETUSER", user}, rules...)}
+		if len(r.denials()) == 0 {
+			requests = [][]string{{"ACL", "LOG", "RESET"}}
+		}
+		requests = append(requests, append([]string{"ACL", "SETUSER", user}, rules...))
 		undo = [][]string{append([]string{"ACL", "SETUSER", user, "reset"}, strings.Fields(describe(s.node).acl[user])...)}
 	}
 	r.undo = append(undo, r.undo...) // the earliest is undone last
@@ -215,34 +243,71 @@ func (s *Session) expire(name string) ([]probe.Change, error) {
 	return s.change([]string{name}, func(_, key string, send func(...string)) { send("PEXPIREAT", key, "1") })
 }
 
-// allKeysBut lists ACL patterns that together match every other key. ACL has
-// no negation, and allows no white space, so that matches any byte here.
-func allKeysBut(key string) (patterns []string) {
-	prefix := "~"
-	for i := range len(key) {
-		if i > 0 {
-			patterns = append(patterns, prefix)
-		}
-		if strings.IndexByte(" \t\r\n\v\f\x00", key[i]) >= 0 {
-			prefix += "?"
+// allKeysBut lists ACL patterns that together match every key that begins with
+// prefix and goes on with none of rests. ACL has no negation, and allows no
+// white space, so that matches any byte here.
+func allKeysBut(prefix string, rests []string) (patterns []string) {
+	if prefix != "~" && !slices.Contains(rests, "") {
+		patterns = append(patterns, prefix)
+	}
+	branches, others := map[string][]string{}, ""
+	for _, rest := range rests {
+		if rest == "" {
 			continue
 		}
-		patterns = append(patterns, prefix+`[^\`+key[i:i+1]+"]*")
-		prefix += keyspace.Escape(key[i : i+1])
+		next := "?"
+		if strings.IndexByte(" \t\r\n\v\f\x00", rest[0]) < 0 {
+			next, others = keyspace.Escape(rest[:1]), others+`\`+rest[:1]
+		}
+		branches[next] = append(branches[next], rest[1:])
 	}
-	return append(patterns, prefix+"?*")
+	switch {
+	case len(branches) == 0:
+		return append(patterns, prefix+"?*")
+	case others != "":
+		patterns = append(patterns, prefix+"[^"+others+"]*")
+	}
+	for _, next := range slices.Sorted(maps.Keys(branches)) {
+		patterns = append(patterns, allKeysBut(prefix+next, branches[next])...)
+	}
+	return patterns
+}
+
+// denials lists the ACL faults that are in force. The caller has the turn.
+func (r *run) denials() (denials []*armed) {
+	for _, f := range r.faults {
+		if (f.Kind == inject.DenyCommand || f.Kind == inject.DenyKey) && f.fired > 0 {
+			denials = append(denials, f)
+		}
+	}
+	return denials
+}
+
+// caused reports whether an entry of ACL LOG is this fault's doing.
+func (f *armed) caused(entry resp.Reply) bool {
+	reason, object := entry.Field("reason").Text(), entry.Field("object").Text()
+	if f.Kind == inject.DenyKey {
+		return reason == "key" && object == f.Args[0]
+	}
+	family := func(name string) string {
+		name, _, _ = strings.Cut(strings.Replace(strings.ToLower(name), " ", "|", 1), "|")
+		return strings.Replace(name, "evalsha", "eval", 1)
+	}
+	return reason == "command" && (strings.HasPrefix(f.Args[0], "@") || family(object) == family(f.Args[0]))
+}
+
+// asksACL reports whether a script could meet a denial without a log entry.
+func (r *run) asksACL() bool {
+	libraries := r.s.libraries()
+	return slices.ContainsFunc(r.steps, func(st *step) bool {
+		return st.script != "" && strings.Contains(r.s.scriptSource(st.script)+libraries[strings.ToLower(st.script)], "acl_check_cmd")
+	})
 }
 
 // disarm undoes the faults, and settles whether each denial denied anything.
 func (r *run) disarm() error {
-	for _, f := range r.faults {
-		if f.Kind != inject.DenyCommand && f.Kind != inject.DenyKey || f.fired == 0 {
-			continue
-		}
-		asked := slices.ContainsFunc(r.steps, func(st *step) bool { // such a script meets the denial without a log entry
-			return st.script != "" && (strings.HasPrefix(st.req.Name, "FCALL") || strings.Contains(r.s.scriptSource(st.script), "acl_check_cmd"))
-		})
-		if r.s.control.Do("ACL", "LOG", "1").Len() == 0 && !asked {
+	for _, f := range r.denials() {
+		if !slices.ContainsFunc(r.s.control.Do("ACL", "LOG", "128").Items(), f.caused) && !r.asksACL() {
 			f.fired, f.why = 0, "the operation met no denial"
 		}
 	}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -41,31 +42,26 @@ func (st *step) sameArgs(other *step) bool {
 func (r *run) suspectOf(st *step) {
 	reply := st.req.Reply
 	switch {
-	case st.req.Lost:
-	case isNoScript(reply) && st.first == nil && !r.s.scripts[st.script].cached:
-		return
-	case reply.IsError() && retried.MatchString(string(reply)):
-		for _, req := range st.batch {
-			if other := r.stepOf(req); other != nil {
-				r.addSuspect(other)
-			}
-		}
+	case isNoScript(reply) && !st.req.Lost && st.first == nil && !r.s.scripts[st.script].cached:
+		st.suspect = true // it never ran, so what follows is no resend of it
+		r.suspectPipeline(st, false)
+	case st.req.Lost, st.pipeline.doomed == st.head, reply.IsError() && retried.MatchString(string(reply)):
+		r.suspectPipeline(st, st.req.Lost)
 	case st.script != "" && reply.IsError(), st.block != nil && !reply.IsError() && len(reply.Errors()) > 0:
-	default:
-		return
+		r.addSuspect(st)
 	}
-	r.addSuspect(st)
 }
 
-func (r *run) addSuspect(st *step) {
+func (r *run) addSuspect(st *step) (added bool) {
 	if st.suspect || st.handshake || st.inMulti {
-		return
+		return false
 	}
 	if r.suspects == nil {
 		r.suspects = map[string][]*step{}
 	}
 	shape := st.shape()
 	st.suspect, r.suspects[shape] = true, append(r.suspects[shape], st)
+	return true
 }
 
 // earlier returns the request that st sends again, if any. After a lost reply
@@ -78,7 +74,9 @@ func (r *run) earlier(st *step) *step {
 	}
 	shape := st.shape()
 	queue := r.suspects[shape]
-	i := slices.IndexFunc(queue, st.sameArgs)
+	i := slices.IndexFunc(queue, func(suspect *step) bool {
+		return (suspect.follows == nil || suspect.follows.resent) && st.sameArgs(suspect)
+	})
 	if i < 0 {
 		i = slices.IndexFunc(queue, func(suspect *step) bool { return suspect.req.Lost })
 	}
@@ -86,6 +84,7 @@ func (r *run) earlier(st *step) *step {
 		return nil
 	}
 	found := queue[i]
+	found.resent = true
 	if i == 0 {
 		r.suspects[shape] = queue[1:]
 	} else {
@@ -114,7 +113,8 @@ func (r *run) overtakes(st *step) bool {
 // a key and builds it again is idempotent, though each of its commands is not.
 type resends struct {
 	steps   []*step
-	earlier map[string]bool // the keys that had changed before them
+	earlier map[string]bool // the keys that the operation had changed before them
+	wrote   bool            // it had changed any, or may have changed one and changed it back
 	lines   int
 	lost    bool
 }
@@ -136,13 +136,10 @@ func (w *wire) noteResend(st *step) {
 		return
 	case w.resends == nil:
 		w.flush()
-		w.resends = &resends{earlier: map[string]bool{}}
+		w.resends = &resends{}
 		_ = r.between(func([]probe.Change) error { // between has noted the doubt
-			for name, was := range r.original {
-				if !was.Equal(r.s.mirror.values[name]) {
-					w.resends.earlier[name] = true
-				}
-			}
+			w.resends.earlier = r.ownChanges()
+			w.resends.wrote = len(w.resends.earlier) > 0 || r.wroteAKeyTwice()
 			return nil
 		})
 		w.resends.lines = len(r.lines)
@@ -152,9 +149,49 @@ func (w *wire) noteResend(st *step) {
 		}
 	}
 	r.s.tap.Mu.Lock()
-	w.resends.lost = w.resends.lost || previous.req.Lost
+	w.resends.lost = w.resends.lost || previous.pipeline.lost
 	r.s.tap.Mu.Unlock()
 	w.resends.steps = append(w.resends.steps, st)
+}
+
+// ownChanges lists the keys that the operation has changed so far, even if a
+// rival has changed them since. The mirror is current.
+func (r *run) ownChanges() map[string]bool {
+	own, last := map[string]bool{}, maps.Clone(r.original)
+	note := func(name string, now probe.Value) {
+		if !last[name].Equal(now) {
+			own[name] = true
+		}
+	}
+	for _, intervention := range r.ev.Interventions {
+		for _, c := range intervention.Changes {
+			note(c.Key, c.Before)
+			last[c.Key] = c.After
+		}
+	}
+	for name := range last {
+		note(name, r.s.mirror.values[name])
+	}
+	return own
+}
+
+// wroteAKeyTwice reports whether writes may have cancelled out, as INCR and DECR do.
+func (r *run) wroteAKeyTwice() bool {
+	seen := map[string]bool{}
+	again := func(keys []string) bool {
+		found := slices.ContainsFunc(keys, func(key string) bool { return seen[key] })
+		for _, key := range keys {
+			seen[key] = true
+		}
+		return found
+	}
+	if r.s.remote != nil {
+		return slices.ContainsFunc(r.steps, func(st *step) bool { return st.write && !st.inMulti && again(st.keys) })
+	}
+	return slices.ContainsFunc(r.lines, func(line executed) bool {
+		keys, _ := r.s.names(line.db, line.name, line.args)
+		return r.s.tap.Table[line.name].Write && again(keys)
+	})
 }
 
 // closeResends runs the resent writes, and marks them if they applied again.
@@ -175,7 +212,7 @@ func (w *wire) closeResends() {
 		again := map[string]bool{}
 		for _, c := range own {
 			// After an error, a retry may well be the first to write.
-			if !keyspace.Value(c.Before).SameContent(keyspace.Value(c.After)) && (group.earlier[c.Key] || group.lost && len(group.earlier) > 0) {
+			if !keyspace.Value(c.Before).SameContent(keyspace.Value(c.After)) && (group.earlier[c.Key] || group.lost && group.wrote) {
 				again[c.Key] = true
 			}
 		}
@@ -186,7 +223,7 @@ func (w *wire) closeResends() {
 			marked = marked || st.repeated
 		}
 		if !marked && len(again) > 0 { // through keys that it does not name
-			group.steps[0].repeated = true
+			group.steps[max(slices.IndexFunc(group.steps, func(st *step) bool { return st.script != "" }), 0)].repeated = true
 		}
 		return nil
 	})

@@ -19,13 +19,16 @@ type step struct {
 	write     bool // it can write when it runs; for EXEC, its block can
 	inMulti   bool
 	block     []*step // of an EXEC
-	batch     []*tap.Request
+	pipeline  *pipeline
+	head      *tap.Request // the first of its batch
 	forbidden bool
 	debugged  bool
 	losses    []*armed // the faults that wait for its reply
 
 	first    *step // the step that this one sends again
 	suspect  bool
+	follows  *step // it counts as sent again only after this one was
+	resent   bool
 	repeated bool
 }
 
@@ -34,6 +37,9 @@ type connTrack struct {
 	number  int
 	inMulti bool
 	block   []*step
+
+	pipeline *pipeline
+	batch    []*tap.Request // the latest
 }
 
 func (s *Session) route(c *tap.Conn, batch []*tap.Request) {
@@ -116,6 +122,11 @@ func (w *wire) take(st *step) {
 	st.debugged = w.c.Debugging
 	r.steps = append(r.steps, st)
 	st.req.Index = len(r.steps)
+	if w.cut() {
+		r.suspectPipeline(st, true)
+	} else {
+		st.pipeline.steps = append(st.pipeline.steps, st)
+	}
 	r.s.tap.Mu.Unlock()
 }
 
@@ -126,7 +137,7 @@ func (r *run) newStep(req *tap.Request, batch []*tap.Request) *step {
 		r.conns[req.Conn] = track
 	}
 	st := &step{
-		req: req, conn: track.number, batch: batch, script: scriptID(req.Name, req.Args),
+		req: req, conn: track.number, head: batch[0], pipeline: track.pipelineOf(batch), script: scriptID(req.Name, req.Args),
 		inMulti: track.inMulti && !tap.EndsMulti(req.Name), write: r.s.tap.Table.MayWrite(req.Name),
 	}
 	st.handshake = !st.inMulti && command.IsHandshake(req.Name, req.Args)

@@ -35,7 +35,7 @@ func (r *run) resolveTransactions(open map[int]bool) {
 		case b == nil && (name == "UNWATCH" || name == "RESET"):
 			delete(watched, step.Conn)
 		case b == nil || name == "QUIT":
-		case name == "EXEC" || name == "DISCARD" || name == "RESET":
+		case name == "EXEC" || (name == "DISCARD" || name == "RESET") && len(step.Errors) == 0:
 			b.close(steps, i)
 			delete(current, step.Conn)
 			delete(watched, step.Conn)

@@ -1,0 +1,61 @@
+package verdict
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/redisatom/redisatom/internal/resp"
+	"github.com/redisatom/redisatom/internal/result"
+	"github.com/redisatom/redisatom/probe"
+)
+
+func (f *facts) findResends() {
+	for i, step := range f.ev.Steps {
+		if step.Repeated && f.repeated == nil {
+			f.repeated = &f.ev.Steps[i]
+		}
+		if !step.Resend || !step.Write || step.Delivery != probe.Answered || step.Outcome == "" || isCold(step) {
+			continue
+		}
+		first := f.ev.Steps[step.First]
+		if first.Outcome != "" && first.Outcome != step.Outcome && len(resp.Reply(first.Outcome).Errors()) == 0 && f.misleads(first, i) {
+			f.misled = fmt.Sprintf("%v answered %v, that reply was lost, and its resend answered %v", first, first.Outcome, step.Outcome)
+		}
+	}
+}
+
+// misleads reports whether the caller may have acted on a resend's other answer.
+// One run cannot prove it, so Contract.Result has the last word.
+func (f *facts) misleads(first probe.Step, resend int) bool {
+	step, got := f.ev.Steps[resend], result.Of(f.ev.Result, f.ev.Err)
+	was, now := resp.Reply(first.Outcome), resp.Reply(step.Outcome)
+	silent := f.ev.Result == nil && f.ev.Err == nil
+	echoes := func(answer any) bool { return result.Equal(step.Outcome.Value(), answer) }
+	answers, _ := got.([]any)
+	switch {
+	case f.told != nil:
+		return true
+	case !silent && result.Equal(first.Outcome.Value(), got):
+		return false
+	case (was.Kind() == '$' && !was.IsNil() || was.Len() > 0) && (now.IsNil() || now.IsAggregate() && now.Len() == 0):
+		return !f.matchesAfter() // it took data, which nobody received
+	case result.Equal(true, got):
+		return false
+	case !silent && (result.Refusing(got) || echoes(got) || slices.ContainsFunc(answers, echoes)):
+		return true
+	case f.wentOn(resend):
+		return false
+	case silent: // it stopped at a no, as code does that skips a duplicate
+		return !f.matchesAfter() && (now.IsNil() || strings.HasSuffix(step.Name(), "NX"))
+	}
+	return step.Name() != "HSET" // whose count of new fields decides nothing
+}
+
+// wentOn reports whether the operation, having read a step's reply, wrote more or checked its key.
+func (f *facts) wentOn(after int) bool {
+	step := f.ev.Steps[after]
+	return slices.ContainsFunc(f.ev.Steps[after+1:], func(s probe.Step) bool {
+		return !s.Resend && (s.Write || slices.ContainsFunc(s.Keys, func(key string) bool { return slices.Contains(step.Keys, key) }))
+	})
+}
