@@ -1,12 +1,17 @@
 package command
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 )
 
 // Redacted stands where a password stood.
 const Redacted = "(redacted)"
+
+// passwordRule also finds the password among rules that were sent as one
+// argument by mistake, which the server repeats in its error.
+var passwordRule = regexp.MustCompile(`(?s)(?:^|[\s(])[><#!](.*)`)
 
 // Redact returns a request without its passwords, and the passwords. It
 // returns args itself when there are none.
@@ -34,8 +39,8 @@ func Redact(name string, args []string) (safe, secrets []string) {
 			name == "MIGRATE" && (previous == "AUTH" || earlier == "AUTH2"),
 			name == "CONFIG" && sub == "SET" && IsSecretSetting(previous):
 			hide(i, arg)
-		case name == "ACL" && sub == "SETUSER" && i > 2 && arg != "" && strings.Contains("><#!", arg[:1]):
-			hide(i, arg[1:])
+		case name == "ACL" && sub == "SETUSER" && i > 1 && passwordRule.MatchString(arg):
+			hide(i, passwordRule.FindStringSubmatch(arg)[1])
 		}
 	}
 	return safe, secrets

@@ -1,23 +1,65 @@
 package engine
 
 import (
+	"cmp"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/resp"
+	rendering "github.com/redisatom/redisatom/internal/result"
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
 )
 
-// scrub replaces each secret in s.
+// distinctive is the length from which text that equals a password is taken to be that password.
+const distinctive = 8
+
+// scrub replaces each secret in s, also as a server or a formatter repeats it:
+// on one line, escaped, or cut short.
 func scrub(s string, secrets []string) string {
 	for _, secret := range secrets {
-		if secret != "" {
-			s = strings.ReplaceAll(s, secret, command.Redacted)
+		quoted := strconv.Quote(secret)
+		for _, form := range slices.Compact([]string{
+			quoted[1 : len(quoted)-1], text.Line(secret), secret, oneLine.Replace(secret),
+		}) {
+			s = scrubForm(s, form)
 		}
 	}
 	return s
+}
+
+var oneLine = strings.NewReplacer("\r", " ", "\n", " ")
+
+// scrubForm leaves a short secret where it is part of a longer word: there it
+// is chance, and "WRONG(redacted)" would both give it away and change the error.
+func scrubForm(s, secret string) string {
+	inWord := func(i int) bool {
+		return i >= 0 && i < len(s) && (unicode.IsLetter(rune(s[i])) || unicode.IsDigit(rune(s[i]))) && s[i] < utf8.RuneSelf
+	}
+	var out strings.Builder
+	head, done := secret[:min(len(secret), distinctive)], 0
+	for from := 0; head != ""; {
+		i := strings.Index(s[from:], head)
+		if i < 0 {
+			break
+		}
+		start := from + i
+		from = start + len(head)
+		for from < len(s) && from-start < len(secret) && s[from] == secret[from-start] {
+			from++
+		}
+		if len(secret) >= distinctive || !inWord(start-1) && !inWord(from) {
+			out.WriteString(s[done:start] + command.Redacted)
+			done = from
+		}
+	}
+	return out.String() + s[done:]
 }
 
 // scrubbed is an error whose text held a password.
@@ -29,14 +71,16 @@ type scrubbed struct {
 func (e scrubbed) Error() string { return e.text }
 func (e scrubbed) Unwrap() error { return e.cause }
 
+// scrubbedResult stands for a result whose type cannot be copied without its password.
+type scrubbedResult string
+
+func (r scrubbedResult) String() string { return string(r) }
+
 // redact takes the passwords out of the evidence: those in requests, and those
 // that a server repeats in an error or gives in a reply.
 func (r *run) redact() {
-	ev := r.ev
-	var secrets, disclosed []string
-	if r.s.remote != nil && r.s.remote.options.Password != "" {
-		secrets = append(secrets, r.s.remote.options.Password)
-	}
+	ev, secrets := r.ev, r.knownSecrets()
+	var disclosed []string
 	for i := range ev.Steps {
 		step := &ev.Steps[i]
 		name := step.Name()
@@ -47,28 +91,84 @@ func (r *run) redact() {
 	if secrets = append(secrets, disclosed...); len(secrets) == 0 {
 		return
 	}
-	slices.SortFunc(secrets, func(a, b string) int { return len(b) - len(a) })
+	slices.SortFunc(secrets, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
+	secrets = slices.Compact(secrets)
 	clean := func(s string) string { return scrub(s, secrets) }
+	repeated := false
 	for i := range ev.Steps {
 		step := &ev.Steps[i]
-		if name := step.Name(); slices.Contains([]string{"AUTH", "HELLO", "ACL", "CONFIG", "MIGRATE", "EXEC"}, name) {
-			everywhere := len(disclosed) > 0
+		if slices.Contains([]string{"AUTH", "HELLO", "ACL", "CONFIG", "MIGRATE", "EXEC"}, step.Name()) {
+			reply, everywhere := step.Reply, len(disclosed) > 0
 			step.Reply, step.Outcome = scrubReply(step.Reply, clean, everywhere), scrubReply(step.Outcome, clean, everywhere)
-			step.Errors = text.Rewrite(step.Errors, clean)
+			step.Errors, repeated = text.Rewrite(step.Errors, clean), repeated || step.Reply != reply
 		}
 	}
 	// A password may be a common word, so other text is touched only where it can have leaked.
-	if ev.Err != nil && clean(ev.Err.Error()) != ev.Err.Error() {
+	if ev.Err != nil && ev.Err.Error() != redis.Nil.Error() && clean(ev.Err.Error()) != ev.Err.Error() {
 		ev.Err, ev.Error = scrubbed{clean(ev.Err.Error()), ev.Err}, text.Rewrite(ev.Error, clean)
 	}
 	for i, doubt := range ev.Doubts {
-		if strings.HasPrefix(doubt, "the operation") {
+		if strings.HasPrefix(doubt, "the operation") || strings.HasPrefix(doubt, "fault") {
 			ev.Doubts[i] = clean(doubt)
 		}
 	}
-	if len(disclosed) > 0 {
-		ev.Result = text.Rewrite(ev.Result, clean)
+	for i := range ev.Faults {
+		ev.Faults[i].Name = r.scrubFault(ev.Faults[i].Name)
 	}
+	for i := range ev.Interventions {
+		ev.Interventions[i].Cause = r.scrubFault(ev.Interventions[i].Cause)
+	}
+	if !repeated {
+		secrets = slices.DeleteFunc(secrets, func(s string) bool { return len(s) < distinctive })
+	}
+	ev.Result = scrubResult(ev.Result, clean)
+}
+
+// scrubFault cleans the name of a fault in which another client sends a password.
+func (r *run) scrubFault(name string) string {
+	for _, fault := range r.plan.Faults {
+		if safe, found := command.Redact(command.Name(fault.Args), fault.Args); found != nil {
+			name = strings.ReplaceAll(name, text.Command(fault.Args), text.Command(safe))
+		}
+	}
+	return name
+}
+
+// knownSecrets lists the passwords that need not cross the tap during the run.
+func (r *run) knownSecrets() (secrets []string) {
+	add := func(args []string) {
+		_, found := command.Redact(command.Name(args), args)
+		secrets = append(secrets, found...)
+	}
+	if r.s.remote != nil && r.s.remote.options.Password != "" {
+		secrets = append(secrets, r.s.remote.options.Password)
+	}
+	for _, args := range r.setup {
+		add(args)
+	}
+	for _, request := range r.sent {
+		add(request.login)
+	}
+	for _, fault := range r.plan.Faults {
+		add(fault.Args)
+	}
+	return secrets
+}
+
+// scrubResult keeps the type of go-redis's plain results. Any other may lead
+// back to itself, or hold the password in a field that cannot be set.
+func scrubResult(value any, clean func(string) string) any {
+	leaks := func() bool { rendered := rendering.Render(value); return clean(rendered) != rendered }
+	if !leaks() {
+		return value
+	}
+	switch value.(type) {
+	case string, []string, []any, map[string]string, map[string]any, map[any]any:
+		if value = text.Rewrite(value, clean); !leaks() {
+			return value
+		}
+	}
+	return scrubbedResult(clean(rendering.Render(value)))
 }
 
 // secretsIn finds the passwords and their hashes in a reply.

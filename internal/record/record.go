@@ -3,17 +3,12 @@
 package record
 
 import (
-	"bytes"
-	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strings"
-	"sync"
+	"slices"
 
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
@@ -34,10 +29,13 @@ type Record struct {
 	Order   int64 // among the records of one test process
 
 	Verdict  Verdict
+	Expected string `json:",omitempty"` // the kind that the test asked for, if it asked
 	Contract Contract
 	Result   string `json:",omitempty"` // rendered
 	Err      string `json:",omitempty"`
 	Evidence *probe.Evidence
+	// Earlier is the first attempt, when Evidence was judged as its retry.
+	Earlier *probe.Evidence `json:",omitempty"`
 }
 
 // Verdict is verdict.Verdict as text.
@@ -66,18 +64,19 @@ type Plan struct {
 	After              probe.State
 }
 
-var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9_.-]+`)
-
 // Save writes the record into dir under a name of its own. A run that is
 // judged alike twice is saved once, and no file is ever replaced.
 func Save(dir string, r Record) error {
 	r.Format = Format
-	identity, err := text.Marshal(Record{Package: r.Package, Test: r.Test, Verdict: r.Verdict, Contract: r.Contract, Result: r.Evidence.ID})
+	identity := Record{Package: r.Package, Test: r.Test, Verdict: r.Verdict, Contract: r.Contract, Result: r.Evidence.ID}
+	if r.Evidence.ID == "" { // nothing else tells two such runs apart
+		identity.Order = r.Order
+	}
+	id, err := text.Marshal(identity)
 	if err != nil {
 		return err
 	}
-	name := unsafeInName.ReplaceAllString(r.Test, "_")
-	path := filepath.Join(dir, fmt.Sprintf("%.80s-%.8x%s", name, sha256.Sum256(identity), Suffix))
+	path := filepath.Join(dir, FileName(r.Test, string(id))+Suffix)
 	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -88,77 +87,39 @@ func Save(dir string, r Record) error {
 	return WriteFile(path, data)
 }
 
-// WriteFile replaces a file in one step, so that no reader sees half of it.
-func WriteFile(path string, data []byte) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
-		return err
-	}
-	temp, err := os.CreateTemp(filepath.Dir(path), ".redisatom-*")
-	if err != nil {
-		return err
-	}
-	_, err = temp.Write(data)
-	if err = errors.Join(err, temp.Chmod(0o644), temp.Close()); err == nil {
-		err = os.Rename(temp.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(temp.Name())
-	}
-	return err
-}
-
-// ReadFile decodes a record or a baseline whose format is at most newest.
-func ReadFile[T any](path string, newest int) (v T, err error) {
-	data, err := os.ReadFile(path) //nolint:gosec // the user's own file
-	if err != nil {
-		return v, err
-	}
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
-	var head struct{ Format int }
-	switch err = json.Unmarshal(data, &head); {
-	case err == nil && head.Format > newest:
-		return v, fmt.Errorf("%s has format %d, and this redisatom reads up to %d: upgrade redisatom", path, head.Format, newest)
-	case err == nil && head.Format < 1:
-		err = errors.New("it names no format")
-	case err == nil:
-		v, err = text.Unmarshal[T](data)
-	}
-	if err != nil {
-		return v, fmt.Errorf("%s is damaged, or is not JSON in UTF-8: %w", path, err)
-	}
-	return v, nil
-}
-
-// Load reads one record.
+// Load reads one record. Its indexes can be followed without a check.
 func Load(path string) (Record, error) {
 	r, err := ReadFile[Record](path, Format)
-	if err == nil && (r.Evidence == nil || r.Verdict.Kind == "") {
-		err = fmt.Errorf("%s is damaged: it has no evidence or no verdict", path)
+	if err != nil {
+		return r, err
 	}
-	return r, err
+	if err := r.validate(); err != nil {
+		return r, fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	return r, nil
 }
 
-// Dir is the folder that REDISATOM_REPORT names, or empty. A relative one
-// starts at the module's root, so that all packages of a test run share it.
-func Dir() string {
-	dir := os.Getenv("REDISATOM_REPORT")
-	if dir == "" || filepath.IsAbs(dir) {
-		return dir
+func (r Record) validate() error {
+	ev := r.Evidence
+	if ev == nil {
+		return errors.New("it has no evidence")
 	}
-	root, _ := Location()
-	return filepath.Join(root, dir)
-}
-
-// Location gives the root of the module under test, and the package's folder
-// in it, such as "./store". go test starts in that folder.
-var Location = func() func() (root, pkg string) {
-	start, _ := os.Getwd()
-	return sync.OnceValues(func() (string, string) {
-		for root := start; filepath.Dir(root) != root; root = filepath.Dir(root) {
-			if _, err := os.Stat(filepath.Join(root, "go.mod")); err == nil {
-				return root, "." + filepath.ToSlash(strings.TrimPrefix(start, root))
-			}
+	if !slices.Contains([]string{"ACCEPT", "REPAIR", "HOLD", "RECONCILE"}, r.Verdict.Kind) {
+		return fmt.Errorf("its verdict is %s", text.Quote(r.Verdict.Kind))
+	}
+	for i, step := range ev.Steps {
+		if !whole(step) || step.Op < 0 || len(ev.Race) > 0 && step.Op >= len(ev.Race) {
+			return fmt.Errorf("request %d is incomplete, or belongs to no operation", i+1)
 		}
-		return start, "."
-	})
-}()
+	}
+	for i, tx := range ev.Transactions {
+		if tx.Multi < 0 || max(tx.Multi, tx.Exec) >= len(ev.Steps) || slices.ContainsFunc(tx.Commands, func(s probe.Step) bool { return !whole(s) }) {
+			return fmt.Errorf("transaction %d names a request that is not there", i+1)
+		}
+	}
+	return nil
+}
+
+func whole(step probe.Step) bool {
+	return len(step.Args) > 1 || len(step.Args) == 1 && step.Script == ""
+}

@@ -1,0 +1,143 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/internal/record"
+	"github.com/redisatom/redisatom/internal/text"
+	"github.com/redisatom/redisatom/probe"
+)
+
+// timeline is the requests in the order that the server took them. A race has a lane for each operation.
+type timeline struct {
+	Lanes  []string // what each operation of a race returned
+	Events []event
+}
+
+// event is a request, what another hand did Meanwhile, or with Skipped a gap.
+type event struct {
+	Number, Lane         int
+	Request, Reply, Mark string
+	Meanwhile            string
+	Skipped              int
+}
+
+func timelineOf(r record.Record) (t timeline) {
+	ev := r.Evidence
+	t.Lanes = each(ev.Race, func(returned string) string { return clip(returned, 200) })
+	retained := map[string]bool{}
+	for _, change := range r.Verdict.Retained {
+		retained[change.Key] = true
+	}
+	// An entry is a step, or else an intervention.
+	type entry struct {
+		step         *probe.Step
+		intervention probe.Intervention
+		number       int
+	}
+	var entries []entry
+	pending, number := ev.Interventions, 0
+	for i := 0; i <= len(ev.Steps); i++ {
+		for ; len(pending) > 0 && (pending[0].Step <= i || i == len(ev.Steps)); pending = pending[1:] {
+			entries = append(entries, entry{intervention: pending[0]})
+		}
+		if i < len(ev.Steps) && !ev.Steps[i].Handshake && (len(ev.Race) == 0 || !missedCache(ev.Steps[i])) {
+			number++
+			entries = append(entries, entry{step: &ev.Steps[i], number: number})
+		}
+	}
+	rank := func(i int) int {
+		if entries[i].step == nil {
+			return decisive
+		}
+		return rankOf(markOf(*entries[i].step, retained))
+	}
+	for i, skipped := range choose(len(entries), 60, rank) {
+		switch e := entries[i]; {
+		case skipped > 0:
+			t.Events = append(t.Events, event{Skipped: skipped})
+		case e.step == nil:
+			what := e.intervention.Cause + " (" + text.Join(e.intervention.Changes, "; ", probe.Change.String) + ")"
+			t.Events = append(t.Events, event{Meanwhile: clip(what, 400)})
+		default:
+			request := eventOf(*e.step, retained)
+			if request.Number = e.number; len(ev.Race) > 0 {
+				request.Lane = e.step.Op
+			}
+			t.Events = append(t.Events, request)
+		}
+	}
+	return t
+}
+
+func eventOf(step probe.Step, retained map[string]bool) event {
+	e := event{Request: clip(step.String(), 200), Mark: markOf(step, retained)}
+	if reply := cmp.Or(step.Outcome, step.Reply); reply != "" {
+		e.Reply = clip(reply.String(), 200)
+	}
+	return e
+}
+
+// markOf is the one thing worth saying of a request, if any.
+func markOf(step probe.Step, retained map[string]bool) string {
+	switch {
+	case step.Delivery != probe.Answered:
+		return clip(string(step.Delivery), 20)
+	case step.Repeated:
+		return "repeated"
+	case missedCache(step):
+		return "not cached"
+	case len(step.Errors) > 0:
+		return string(probe.Failed)
+	case step.Outcome == "":
+		return string(probe.NotRun)
+	case step.Resend:
+		return "resent"
+	case step.Write && step.Script == "" && slices.ContainsFunc(step.Keys, func(key string) bool { return retained[key] }):
+		return string(probe.Stayed)
+	}
+	return ""
+}
+
+func rankOf(mark string) int {
+	switch probe.CallOutcome(mark) {
+	case "", probe.Ran, probe.Unseen:
+		return ordinary
+	case probe.Stayed, probe.NotRun, neverReached:
+		return notable
+	}
+	return decisive
+}
+
+// transaction is one MULTI block, or with Skipped a gap.
+type transaction struct {
+	Title    string
+	Commands []event
+	Skipped  int
+}
+
+func transactionsOf(ev *probe.Evidence) (out []transaction) {
+	txs := ev.Transactions
+	for i, skipped := range choose(len(txs), 6, func(i int) int { return rankIf(i == len(txs)-1 || txs[i].Outcome != txs[i+1].Outcome) }) {
+		if skipped > 0 {
+			out = append(out, transaction{Skipped: skipped})
+			continue
+		}
+		tx := txs[i]
+		title := fmt.Sprintf("Transaction %d: %s", i+1, tx.Outcome)
+		if len(tx.Watched) > 0 {
+			title += ", watching " + text.Join(tx.Watched, ", ", keyspace.Label)
+		}
+		shown := transaction{Title: clip(title, 300)}
+		for j, skipped := range choose(len(tx.Commands), 12, func(j int) int { return rankIf(len(tx.Commands[j].Errors) > 0) }) {
+			command := eventOf(tx.Commands[j], nil)
+			command.Skipped = skipped
+			shown.Commands = append(shown.Commands, command)
+		}
+		out = append(out, shown)
+	}
+	return out
+}
