@@ -89,14 +89,17 @@ func TestNoPasswordInARequestOrAReplyReachesAnyOutput(t *testing.T) {
 					{"config", "set", "REQUIREPASS", password, "maxmemory"}, {"CONFIG", "SET", "maxmemory", "0", "nopass", password},
 				}
 				for j, op := range []fixture.Op{
-					fixture.Pipeline(fixture.Cmd{"AUTH", password}, fixture.Cmd{"AUTH", "nobody", password}, fixture.Cmd{"GET", "k"}),
+					// Redis 7.2 and later never answer a wrong login that is not first in its pipeline.
+					fixture.Pipeline(fixture.Cmd{"AUTH", "nobody", password}, fixture.Cmd{"AUTH", password}, fixture.Cmd{"GET", "k"}),
 					fixture.Pipeline(fixture.Cmd{"HELLO", 3, "AUTH", "nobody", password}, fixture.Cmd{"HELLO", 3, "AUTH", password}, fixture.Cmd{"GET", "k"}),
 					fixture.Pipeline( // with no key to move, MIGRATE dials nothing
 						fixture.Cmd{"MIGRATE", "", 0, "absent", 0, 1, "AUTH", password},
 						fixture.Cmd{"MIGRATE", "", 0, "", 0, 1, "AUTH2", "u", password, "KEYS", "absent"}),
 					fixture.Pipeline(acl...), fixture.Multi(acl...), fixture.Pipeline(config...), fixture.Multi(config[:2]...), fixture.Multi(config...),
 				} {
-					assertHidden(t, judge(t, dir, fmt.Sprint(i, j), fx.Run(op)), secrets...)
+					ev := fx.Run(op)
+					require.Empty(t, ev.Doubts)
+					assertHidden(t, judge(t, dir, fmt.Sprint(i, j), ev), secrets...)
 				}
 			}
 		})
