@@ -30,10 +30,10 @@ type Error struct {
 func (e Error) String() string { return text.Line(strings.TrimSpace(e.Code + " " + e.Message)) }
 
 var (
-	oldWrapper   = regexp.MustCompile(`^ERR Error running script \(call to f_\w+\): (?:@user_script:(\d+): )?(?:@user_script: (\d+): -?)?`)
+	oldWrapper   = regexp.MustCompile(`^ERR Error running script \(call to f_\w+\): (?:@user_script:(\d+): |@enable_strict_lua:\d+: user_script:(\d+): )?`)
 	newWrapper   = regexp.MustCompile(` script: (?:\S+, )?on @user_(?:script|function):(\d+)\.$`)
 	compileError = regexp.MustCompile(`^Error compiling (?:script|function)[^:]*: user_(?:script|function):(\d+): `)
-	luaPosition  = regexp.MustCompile(`^(?:@?(?:user_(?:script|function)|enable_strict_lua):\d+: )+`)
+	luaPosition  = regexp.MustCompile(`^(?:@?user_(?:script|function): ?\d+: -?)+`)
 	errorCode    = regexp.MustCompile(`^[A-Z][A-Z0-9_-]+(?: |$)`)
 )
 
@@ -50,6 +50,10 @@ var wordings = []struct {
 	{regexp.MustCompile(`^(Lua redis.* c|C)ommand arguments must be strings or integers`), "ERR", "command arguments must be strings or integers"},
 	{regexp.MustCompile("^unknown command [`'](.*?)[`'], with args"), "ERR", "unknown command '$1'"},
 	{regexp.MustCompile(`^invalid expire time in '?(\w+)`), "ERR", "invalid expire time in '$1' command"},
+	{regexp.MustCompile(`^wrong number of arguments for MSET$`), "ERR", "wrong number of arguments for 'mset' command"},
+	{regexp.MustCompile(`^Please specify at least one argument for`), "ERR", "a call needs at least one argument"},
+	{regexp.MustCompile(`^This \w+ command is not allowed from script`), "ERR", "this command is not allowed from script"},
+	{regexp.MustCompile(`^Script attempted to create global variable|^Attempt to modify a readonly table`), "ERR", "attempt to set a global variable or change a read-only table"},
 	{regexp.MustCompile(`^No matching script\.`), "NOSCRIPT", "No matching script."},
 	{regexp.MustCompile(`^MULTI calls can not be nested|^Command 'multi' not allowed inside a transaction`), "ERR", "MULTI is not allowed inside MULTI"},
 	{regexp.MustCompile(`^WATCH inside MULTI is not allowed|^Command 'watch' not allowed inside a transaction`), "ERR", "WATCH is not allowed inside MULTI"},
@@ -61,7 +65,8 @@ func ParseError(raw string) Error {
 	e.cut(oldWrapper)
 	e.cut(newWrapper)
 	e.cutCode()
-	if e.cut(luaPosition) { // error("FULL ...") in a script
+	// A script's own code comes behind its position, or behind ERR when it is the whole message.
+	if e.cut(luaPosition) || e.Code == "ERR" && !strings.Contains(e.Message, " ") {
 		e.cutCode()
 	}
 	if e.cut(compileError) {

@@ -23,7 +23,7 @@ func ClassifyRetry(first, second *probe.Evidence) Verdict {
 		v.Err = errors.New("both attempts are the same run")
 		return v.decide(Hold, "the check cannot be made: "+v.Err.Error(), caller, "Call Run twice.")
 	}
-	done := first.Error == nil && earlier.Effect != Partial && (earlier.Effect != None || earlier.Kind == Accept)
+	done := first.Error == nil && probe.ErrorOf(first.Err) == nil && earlier.Effect != Partial && (earlier.Effect != None || earlier.Kind == Accept)
 	redone := redoneKeys(earlier, v)
 	var again []string
 	for _, c := range v.Retained {

@@ -189,7 +189,9 @@ func (w *wire) apply(f inject.Fault) ([]probe.Change, error) {
 		s.tap.Mu.Lock()
 		r.undo = append(r.undo, s.loadScripts()...)
 		s.tap.Mu.Unlock()
-		return nil, s.control.Run([]string{"SCRIPT", "FLUSH"})
+		refused := s.control.Run([]string{"SCRIPT", "FLUSH"})
+		changes, err := s.look(touched{}) // 6.2 counts that as a write
+		return changes, errors.Join(refused, err)
 	case inject.OutOfMemory:
 		info := s.facts.server
 		requests = [][]string{{"CONFIG", "SET", "maxmemory-policy", "noeviction"}, {"CONFIG", "SET", "maxmemory", "1"}}
