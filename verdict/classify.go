@@ -25,6 +25,8 @@ func Classify(ev *probe.Evidence, c Contract) Verdict {
 	if doubts := f.doubts(); len(doubts) > 0 {
 		if f.tooManyAttempts() != "" {
 			doubts = append(doubts, f.tooManyAttempts())
+		} else if txs := ev.Transactions; ev.Attempts() > 1 && txs[len(txs)-2].Outcome == probe.TxAborted {
+			doubts = append(doubts, fmt.Sprintf("its retry loop had made %d attempts", ev.Attempts()))
 		}
 		return v.decide(Hold, "the evidence cannot be trusted: "+strings.Join(doubts, "; "), operations,
 			"Remove the cause and run the test again. Draw no conclusion from this run.")

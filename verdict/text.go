@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/internal/resp"
 	"github.com/redisatom/redisatom/internal/result"
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
@@ -117,6 +118,7 @@ func outcomeOf(step probe.Step, retained map[string]bool) string {
 		return "not run"
 	case step.Resend:
 		return "resent"
+	case result.Idle(step.Name(), resp.Reply(step.Outcome)):
 	case step.Write && step.Script == "" && slices.ContainsFunc(step.Keys, func(key string) bool { return retained[key] }):
 		return "stayed"
 	}

@@ -181,6 +181,21 @@ func TestALoopWithNoBoundEndsAndIsReported(t *testing.T) {
 	}
 }
 
+func TestALoopThatOutlastsTheWatchdogEndsAndIsReported(t *testing.T) {
+	fx := fixture.New(t, fixture.Timeout(500*time.Millisecond))
+	fx.Seed(probe.State{"stock": str("10")})
+	backsOffForEver := func(ctx context.Context, rdb *redis.Client) (any, error) {
+		_, err := watchLoop(2, takeOne)(ctx, rdb)
+		<-ctx.Done()
+		return nil, err
+	}
+
+	v := verdict.Classify(fx.Run(backsOffForEver, fault.Write("INCR", "stock").On("EXEC").Every()), verdict.Contract{})
+
+	assert.Equal(t, verdict.Hold, v.Kind)
+	assert.Contains(t, v.Reason, "its retry loop had made 2 attempts")
+}
+
 func TestADirtyConnectionIsReportedAfterEveryErrorBranch(t *testing.T) {
 	text := probe.State{"b": str("text")}
 	runAll(t, []scenario{

@@ -10,6 +10,7 @@ import (
 
 	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/keyspace"
+	outcome "github.com/redisatom/redisatom/internal/result"
 	"github.com/redisatom/redisatom/internal/tap"
 	"github.com/redisatom/redisatom/probe"
 )
@@ -219,6 +220,9 @@ func (w *wire) closeResends() {
 		published := slices.ContainsFunc(r.lines[group.lines:], func(line executed) bool { return command.IsPublish(line.name) })
 		marked := false
 		for _, st := range group.steps {
+			if answered(st.req) && outcome.Idle(st.req.Name, st.req.Reply) {
+				continue
+			}
 			st.repeated = slices.ContainsFunc(st.keys, func(key string) bool { return again[key] }) || st.publishes(published)
 			marked = marked || st.repeated
 		}
