@@ -79,7 +79,7 @@ func choose(image string, noEngine error) (Source, error) {
 		}
 		unfit = errors.Join(unfit, err)
 	}
-	return Source{}, errors.Join(fmt.Errorf("no server to test on: %s. Docker said: %w", howToGetOne, noEngine), unfit)
+	return Source{}, errors.Join(fmt.Errorf("no server to test on: %s. Testcontainers said: %w", howToGetOne, noEngine), unfit)
 }
 
 // onPath lists every program of these names, and not only the first of each.
