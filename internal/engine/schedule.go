@@ -27,8 +27,10 @@ type Race struct {
 	Ops  []Op
 	Plan Plan
 	// Expire, if set, adds an actor after the operations. Its one move ends the
-	// key that Expire picks from those written since Restore that have a TTL.
-	Expire func(name string) bool
+	// key that Expire picks among those that have a TTL: of Perishable, or
+	// written since Restore.
+	Expire     func(name string) bool
+	Perishable probe.State
 	// Choose picks the actor that moves next. An error ends the run.
 	Choose func(ready []Ready, moves []Move) (actor int, err error)
 }
@@ -321,7 +323,9 @@ func (sc *schedule) expire(r *run, race Race, move *Move) error {
 	s.turn.Lock()
 	defer s.turn.Unlock()
 	return r.intervene("its TTL ends", func() (changes []probe.Change, err error) {
-		for _, name := range slices.Sorted(maps.Keys(s.mirror.drift)) {
+		names := slices.AppendSeq(slices.Collect(maps.Keys(race.Perishable)), maps.Keys(s.mirror.drift))
+		slices.Sort(names)
+		for _, name := range names {
 			if keyspace.Value(s.mirror.values[name]).Expiry().Set && race.Expire(name) {
 				move.Writes, move.Wrote = []string{name}, true
 				changes, err = s.expire(name)

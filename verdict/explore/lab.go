@@ -48,7 +48,11 @@ func (l *lab) fork() (*lab, error) {
 func (l *lab) keepFresh(ev *probe.Evidence) {
 	for name := range engine.Named(ev) {
 		if value := l.checkpoint[name]; keyspace.Value(value).Deadline() != 0 {
-			l.perishable[name] = value
+			// A little older, so that an operation's refresh shows even within the same millisecond.
+			l.perishable[name] = probe.Value(keyspace.Value(value).MapExpiries(func(e keyspace.Expiry, _ string, _ bool) keyspace.Expiry {
+				e.TTL -= min(e.TTL/10, 20*time.Millisecond)
+				return e
+			}))
 		}
 	}
 }

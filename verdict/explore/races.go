@@ -53,9 +53,6 @@ type raceSearch struct {
 	writers []bool // the operations that write in some serial order
 	serials serials
 	bounds  []string
-
-	unreduced bool
-	observe   func(schedule)
 }
 
 // variant is a fault under which all schedules are tried, or none.
@@ -173,7 +170,7 @@ func (s *raceSearch) run(l *lab, v variant, present []bool, choose chooser) (sch
 	if err := l.prepare(nil); err != nil {
 		return schedule{}, err
 	}
-	race := engine.Race{Plan: engine.Plan{Faults: v.faults, Narrow: true}, Choose: choose}
+	race := engine.Race{Plan: engine.Plan{Faults: v.faults, Narrow: true}, Choose: choose, Perishable: l.perishable}
 	for i, op := range s.ops {
 		if present != nil && !present[i] {
 			op = func(context.Context, *redis.Client) (any, error) { return nil, nil }
@@ -251,9 +248,7 @@ func (s *raceSearch) sameRequest(a, b engine.Ready) bool {
 func (s *raceSearch) searchVariant(v variant) ([]found, error) {
 	worst := map[string]anomaly{}
 	note := func(run schedule) error {
-		if s.report.Schedules++; s.observe != nil {
-			s.observe(run)
-		}
+		s.report.Schedules++
 		a, err := s.judge(v, run)
 		if known, seen := worst[a.id]; a.id != "" && (!seen || a.simplerThan(known, len(s.ops))) {
 			worst[a.id] = a
@@ -268,7 +263,7 @@ func (s *raceSearch) searchVariant(v variant) ([]found, error) {
 			err = note(run)
 		}
 	} else {
-		err = s.explore(v, note)
+		err = s.explore(s.newTree(v), v, note)
 	}
 	var all []found
 	for _, id := range sortedKeys(worst) {
@@ -278,9 +273,12 @@ func (s *raceSearch) searchVariant(v variant) ([]found, error) {
 	return all, err
 }
 
+func (s *raceSearch) newTree(v variant) *tree {
+	return &tree{operations: len(s.ops), dependent: s.dependent(v), same: s.sameRequest, limit: s.preemptions}
+}
+
 // explore gives note each schedule of a variant, in an order that does not depend on timing.
-func (s *raceSearch) explore(v variant, note func(schedule) error) error {
-	t := &tree{operations: len(s.ops), dependent: s.dependent(v), same: s.sameRequest, unreduced: s.unreduced, limit: s.preemptions}
+func (s *raceSearch) explore(t *tree, v variant, note func(schedule) error) error {
 	t.start()
 	for walks := t.wave(); len(walks) > 0; walks = t.wave() {
 		if s.report.Schedules+len(walks) > s.budget {
