@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,7 +31,8 @@ func Prefix(prefix string) Option {
 
 // Snapshot reads the client's database at one instant, on a connection of its
 // own, and changes nothing. A cluster or a ring is read node by node, each at
-// one instant. More than 2,000,000 keys or 1 GiB is an error.
+// one instant; a ring leaves out the shards that it holds to be down. More than
+// 2,000,000 keys or 1 GiB is an error.
 func Snapshot(ctx context.Context, rdb redis.UniversalClient, opts ...Option) (State, error) {
 	var scope keyspace.Scope
 	for _, opt := range opts {
@@ -43,7 +45,15 @@ func Snapshot(ctx context.Context, rdb redis.UniversalClient, opts ...Option) (S
 		mu    sync.Mutex
 		state State
 	)
-	err := eachNode(ctx, rdb, scope, func(ctx context.Context, node *redis.Client, scope keyspace.Scope) error {
+	nodes, err := layoutOf(ctx, rdb)
+	if err != nil {
+		return nil, fmt.Errorf("probe.Snapshot: %w", err)
+	}
+	err = nodes.each(ctx, func(ctx context.Context, node *redis.Client) error {
+		scope, err := nodes.share(node, scope)
+		if err != nil {
+			return err
+		}
 		keys, values, err := readNode(ctx, node.Options(), scope)
 		if err != nil {
 			return err
@@ -54,42 +64,68 @@ func Snapshot(ctx context.Context, rdb redis.UniversalClient, opts ...Option) (S
 			state = make(State, len(keys))
 		}
 		for i, value := range values {
-			if value.Exists() {
-				state[keys[i]] = Value(value)
+			if !value.Exists() {
+				continue
 			}
+			if _, twice := state[keys[i]]; twice { // a ring that was resharded keeps stale copies
+				if owned, _ := nodes.owns(node, keys[i]); !owned {
+					continue
+				}
+			}
+			state[keys[i]] = Value(value)
 		}
 		return nil
 	})
+	if err == nil && state == nil {
+		err = errors.New("the client has no server that is up")
+	}
 	if err != nil {
-		return nil, fmt.Errorf("probe.Snapshot: %w", errors.Join(ctx.Err(), err))
+		return nil, fmt.Errorf("probe.Snapshot: %w", cmp.Or(ctx.Err(), err))
 	}
 	return state, nil
 }
 
-func eachNode(ctx context.Context, rdb redis.UniversalClient, scope keyspace.Scope,
-	read func(context.Context, *redis.Client, keyspace.Scope) error,
-) error {
+// layout is how a client spreads its keys over servers.
+type layout struct {
+	each  func(context.Context, func(context.Context, *redis.Client) error) error
+	owner func(key string) (*redis.Client, error)
+}
+
+func layoutOf(ctx context.Context, rdb redis.UniversalClient) (layout, error) {
 	switch rdb := rdb.(type) {
 	case *redis.Client:
-		return read(ctx, rdb, scope)
+		return layout{
+			func(ctx context.Context, read func(context.Context, *redis.Client) error) error {
+				return read(ctx, rdb)
+			},
+			func(string) (*redis.Client, error) { return rdb, nil },
+		}, nil
 	case *redis.Ring:
-		return rdb.ForEachShard(ctx, func(ctx context.Context, node *redis.Client) error { return read(ctx, node, scope) })
+		return layout{rdb.ForEachShard, rdb.GetShardClientForKey}, nil
 	case *redis.ClusterClient:
-		return rdb.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error {
-			own := keyspace.Scope{Named: scope.Named, Prefix: scope.Prefix}
-			for _, key := range scope.Keys {
-				master, err := rdb.MasterForKey(ctx, key)
-				if err != nil {
-					return err
-				}
-				if master.Options().Addr == node.Options().Addr {
-					own.Keys = append(own.Keys, key)
-				}
-			}
-			return read(ctx, node, own)
-		})
+		return layout{rdb.ForEachMaster, func(key string) (*redis.Client, error) { return rdb.MasterForKey(ctx, key) }}, nil
 	}
-	return fmt.Errorf("a %T has no address to read from: pass the *redis.Client, *redis.ClusterClient or *redis.Ring behind it", rdb)
+	return layout{}, fmt.Errorf("a %T has no address to read from: pass the *redis.Client, *redis.ClusterClient or *redis.Ring behind it", rdb)
+}
+
+// owns reports whether the client would look for key on node.
+func (l layout) owns(node *redis.Client, key string) (bool, error) {
+	owner, err := l.owner(key)
+	return err == nil && (owner == node || owner.Options().Addr == node.Options().Addr), err
+}
+
+// share narrows named keys to those of one node.
+func (l layout) share(node *redis.Client, scope keyspace.Scope) (keyspace.Scope, error) {
+	named := scope.Keys
+	scope.Keys = nil
+	for _, key := range named {
+		if owned, err := l.owns(node, key); err != nil {
+			return scope, err
+		} else if owned {
+			scope.Keys = append(scope.Keys, key)
+		}
+	}
+	return scope, nil
 }
 
 // readNode lets go-redis dial and log in as the user's client would, then
@@ -110,11 +146,11 @@ func readNode(ctx context.Context, user *redis.Options, scope keyspace.Scope) ([
 		ReadBufferSize: 1024, WriteBufferSize: 1024, DisableIdentity: true, ContextTimeoutEnabled: true,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 	})
-	defer func() { _ = client.Close() }()
+	hangUp := func() { _ = client.Close() } // which closes conn
+	defer hangUp()
+	defer context.AfterFunc(ctx, hangUp)()
 	if err := client.Do(ctx, "HELLO", "2").Err(); err != nil {
 		return nil, nil, err
 	}
-	c := resp.NewConn(conn, time.Minute)
-	defer context.AfterFunc(ctx, c.Close)()
-	return keyspace.Instant(c, user.DB, scope)
+	return keyspace.Instant(resp.NewConn(conn, time.Minute), user.DB, scope)
 }

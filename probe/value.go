@@ -128,7 +128,10 @@ func (v Value) Text() string {
 
 // Int is a string as an integer, or 0 when it is none.
 func (v Value) Int() int64 {
-	n, _ := strconv.ParseInt(v.Text(), 10, 64)
+	n, err := strconv.ParseInt(v.Text(), 10, 64)
+	if err != nil {
+		return 0
+	}
 	return n
 }
 

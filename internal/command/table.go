@@ -93,17 +93,16 @@ func (t Table) Keys(name string, args []string) (keys []string, complete bool) {
 	case "MSETEX":
 		return counted(args, 1, 2), true
 	case "XREAD", "XREADGROUP":
-		rest := after(args, "STREAMS")
-		return slices.Clone(rest[:len(rest)/2]), true
-	case "SORT", "GEORADIUS", "GEORADIUSBYMEMBER":
-		for _, option := range []string{"STORE", "STOREDIST"} {
-			if rest := after(args, option); len(rest) > 0 {
-				keys = append(keys, rest[0])
-			}
+		for _, rest := range options(args, 1, "STREAMS") {
+			return slices.Clone(rest[:len(rest)/2]), true
 		}
-		return keys, after(args, "BY") == nil && after(args, "GET") == nil
+		return nil, true
+	case "SORT":
+		return append(keys, operands(args, 2, "STORE")...), SortPatterns(args) == nil
+	case "GEORADIUS", "GEORADIUSBYMEMBER":
+		return append(keys, operands(args, 5, "STORE", "STOREDIST")...), true
 	case "COPY":
-		return keys, after(args, "DB") == nil
+		return keys, options(args, 3, "DB") == nil
 	case "MOVE", "MIGRATE", "KEYS", "SCAN", "RANDOMKEY", "DBSIZE", "DEBUG":
 		return keys, false
 	case "SPUBLISH", "SSUBSCRIBE", "SUNSUBSCRIBE": // channels, listed as keys for routing
@@ -115,7 +114,7 @@ func (t Table) Keys(name string, args []string) (keys []string, complete bool) {
 // Blocks reports whether the server may hold the request's reply back.
 func (t Table) Blocks(name string, args []string) bool {
 	if name == "XREAD" || name == "XREADGROUP" {
-		return after(args, "BLOCK") != nil
+		return options(args, 1, "BLOCK") != nil
 	}
 	return t[name].Blocking
 }
@@ -137,14 +136,38 @@ func counted(args []string, at, step int) (keys []string) {
 	return keys
 }
 
-// after returns what follows an option, or nil when the request lacks it.
-func after(args []string, option string) []string {
-	for i := 1; i < len(args); i++ {
-		if strings.EqualFold(args[i], option) {
-			return args[i+1:]
+// freeText counts the operands of each option that takes names, which may themselves look like options.
+var freeText = map[string]int{"GROUP": 2, "BY": 1, "GET": 1, "STORE": 1, "STOREDIST": 1}
+
+// options returns what follows each wanted option, looking from args[from] on.
+func options(args []string, from int, wanted ...string) (rests [][]string) {
+	for i := from; i < len(args); i++ {
+		option := Upper(args, i)
+		if slices.Contains(wanted, option) {
+			rests = append(rests, args[i+1:])
+		}
+		if i += freeText[option]; option == "STREAMS" {
+			break
 		}
 	}
-	return nil
+	return rests
+}
+
+func operands(args []string, from int, wanted ...string) (found []string) {
+	for _, rest := range options(args, from, wanted...) {
+		found = append(found, rest[:min(1, len(rest))]...)
+	}
+	return found
+}
+
+// SortPatterns lists the patterns by which a SORT reads other keys.
+func SortPatterns(args []string) (patterns []string) {
+	for _, pattern := range operands(args, 2, "BY", "GET") {
+		if strings.Contains(pattern, "*") {
+			patterns = append(patterns, pattern)
+		}
+	}
+	return patterns
 }
 
 // IsHandshake reports whether a request only sets up or checks a connection.
@@ -178,7 +201,11 @@ func Reconfigures(name string, args []string) bool {
 		return sub != "LIST"
 	case "CLUSTER":
 		return !IsHandshake(name, args) && sub != "KEYSLOT"
-	case "DEBUG", "SHUTDOWN", "REPLICAOF", "SLAVEOF", "FAILOVER", "SAVE", "BGSAVE", "BGREWRITEAOF", "SYNC", "PSYNC":
+	case "SCRIPT": // Valkey's debugger outlasts the connection that asked for it
+		return sub == "DEBUG"
+	case "HOTKEYS":
+		return sub != "GET"
+	case "DEBUG", "PFDEBUG", "SHUTDOWN", "REPLICAOF", "SLAVEOF", "FAILOVER", "SAVE", "BGSAVE", "BGREWRITEAOF", "SYNC", "PSYNC":
 		return true
 	}
 	return strings.Contains(name, ".CONFIG") || strings.HasPrefix(name, "FT.") // module settings and indexes

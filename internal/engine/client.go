@@ -135,14 +135,15 @@ func (s *Session) Client() (*redis.Client, error) {
 }
 
 // closeEndpoints keeps the fixture's own pool for the next test, if this test
-// left it as it found it and holds no part of it.
+// left it as it found it and holds no part of it. Whatever was built on Client
+// may close it late, and no hook sees that.
 func (s *Session) closeEndpoints() {
 	s.clients.Lock()
 	defer s.clients.Unlock()
 	for owner, e := range s.endpoints {
 		e.lease.ended.Store(true)
 		e.public.Close()
-		if owner == 0 && s.config.Client == nil && e.base != nil && e.lease.active.Load() == 0 && s.unaltered(e.base) {
+		if owner == 0 && s.config.Client == nil && e.base != nil && s.clientBase != e.base && e.lease.active.Load() == 0 && s.unaltered(e.base) {
 			s.warm = e.base
 		} else {
 			e.base.close()

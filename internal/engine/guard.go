@@ -2,6 +2,7 @@ package engine
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -64,6 +65,8 @@ func (s *Session) forbids(name string, args []string) string {
 		}
 	case !s.tap.Table[name].Known:
 		return "the server does not list the command " + text.Word(name)
+	case strings.HasPrefix(name, "SORT") && len(keys) > 0:
+		keys = append(keys, command.SortPatterns(args)...)
 	case !complete || len(keys) == 0 && !command.IsScript(name):
 		return text.Word(name) + " can reach beyond the fixture's keys"
 	}
@@ -87,22 +90,61 @@ func (s *Session) forbidsScript(req *tap.Request) string {
 	case strings.HasPrefix(req.Name, "EVAL"):
 		source = req.Args[1]
 	}
-	for _, site := range lua.Sites(source) {
-		// Stand a key of our own in for each computed argument.
-		args := append(slices.Clone(site.Literals), s.config.Prefix, s.config.Prefix, s.config.Prefix)
-		keys, _ := s.tap.Table.Keys(site.Command, args)
-		spec := s.tap.Table[site.Command]
-		if !spec.Known || len(keys) == 0 && spec.Movable {
-			continue
-		}
-		if site.Command == "SCAN" || site.Command == "KEYS" && len(site.Literals) == 1 {
-			continue // they only read, and their pattern is computed
-		}
-		if reason := s.forbids(site.Command, args); reason != "" {
+	for _, site := range spelledOut(source, req) {
+		if reason := s.forbidsCall(site); reason != "" {
 			return fmt.Sprintf("at line %d of the script, %s", site.Line, reason)
 		}
 	}
 	return ""
+}
+
+func (s *Session) forbidsCall(site lua.Site) string {
+	own, spec := s.config.Prefix, s.tap.Table[site.Command]
+	if site.Command == "KEYS" || site.Command == "SCAN" {
+		own = keyspace.Escape(own)
+	}
+	// The literals may be the whole call. If not, stand a key of our own in for what follows.
+	padded := append(slices.Clone(site.Literals), own, own, own)
+	keys, _ := s.tap.Table.Keys(site.Command, padded)
+	switch {
+	case !spec.Known || len(keys) == 0 && spec.Movable || s.forbids(site.Command, site.Literals) == "":
+		return ""
+	case site.Command == "SCAN": // its MATCH may be yet to come
+		padded = append(padded[:len(site.Literals)+len(site.Literals)%2], "MATCH", own)
+	}
+	return s.forbids(site.Command, padded)
+}
+
+var (
+	argumentUse = regexp.MustCompile(`(,\s*)(KEYS|ARGV)\[(\d+)\]`)
+	// reassigns matches a script that changes its own keys or arguments.
+	reassigns = regexp.MustCompile(`(KEYS|ARGV)(\[[^\]]*\])?\s*=[^=]|table\.(remove|insert)\(\s*(KEYS|ARGV)`)
+)
+
+// spelledOut lists a script's calls, counting the keys and arguments that it
+// passes on untouched among the literals.
+func spelledOut(source string, req *tap.Request) []lua.Site {
+	if !strings.HasPrefix(req.Name, "EVAL") || source == "" || reassigns.MatchString(source) {
+		return lua.Sites(source)
+	}
+	const mark = "\x00"
+	count, _ := strconv.Atoi(req.Args[2])
+	count = min(max(count, 0), len(req.Args)-3)
+	given := map[string][]string{mark + "KEYS": req.Args[3 : 3+count], mark + "ARGV": req.Args[3+count:]}
+	sites := lua.Sites(argumentUse.ReplaceAllString(source, "$1'"+mark+"$2 $3'"))
+	for i, site := range sites {
+		for j, literal := range site.Literals {
+			name, index, _ := strings.Cut(literal, " ")
+			list, passed := given[name]
+			if n, _ := strconv.Atoi(index); passed && n >= 1 && n <= len(list) && list[n-1] != "" {
+				site.Literals[j] = list[n-1]
+			} else if passed { // an empty or missing argument usually switches its branch off
+				sites[i].Literals = site.Literals[:j]
+				break
+			}
+		}
+	}
+	return sites
 }
 
 // scriptSource is the text of a script that has crossed the tap, or empty.

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/resp"
@@ -71,16 +72,27 @@ func (s *Session) askStatus() {
 
 func (s *Session) readStatus() status {
 	c := s.control
+	now, persistence, counts, memory, errorStats := c.Receive(), c.Receive(), c.Receive(), c.Receive(), c.Receive()
+	// A refusal must not read as an empty server.
+	if refusal := c.Check(counts); refusal != nil && c.Err() == nil && s.remote == nil {
+		if strings.HasPrefix(refusal.Error(), "BUSY") {
+			refusal = errStuck
+		}
+		c.Abandon(refusal)
+	}
 	return status{
-		now: keyspace.Millis(c.Receive()), writes: keyspace.Writes(c.Receive()), counts: keyspace.ParseCounts(c.Receive()),
-		memory: c.Receive().InfoInt("used_memory_dataset"), errors: c.Receive(),
+		now: keyspace.Millis(now), writes: keyspace.Writes(persistence), counts: keyspace.ParseCounts(counts),
+		memory: memory.InfoInt("used_memory_dataset"), errors: errorStats,
 	}
 }
 
 // current reports whether the mirror needs no reading.
 func (s *Session) current(st status) bool {
 	m := &s.mirror
-	return s.remote == nil && st.writes == m.writes && (m.due == 0 || m.due > st.now) && m.agrees(st.counts)
+	if s.strayed.Swap(false) {
+		m.forget()
+	}
+	return s.remote == nil && m.writes >= 0 && st.writes == m.writes && (m.due == 0 || m.due > st.now) && m.agrees(st.counts)
 }
 
 func (m *mirror) agrees(counts map[int]keyspace.Counts) bool {
@@ -117,7 +129,7 @@ func (s *Session) refresh(st status, t touched) (changes []probe.Change, err err
 	if err := s.control.Err(); err != nil {
 		return nil, err
 	}
-	if m.now = st.now; len(t.names) == 0 && !t.all && s.current(st) {
+	if m.now = st.now; s.current(st) && len(t.names) == 0 && !t.all {
 		return nil, nil
 	}
 	total := 0

@@ -81,6 +81,6 @@ func (s *Session) touch(t *touched, db int, name string, args []string) {
 	if s.tap.Table[name].Write {
 		names, complete := s.names(db, name, args)
 		t.add(names...)
-		t.all = t.all || !complete
+		t.all = t.all || !complete || strings.HasPrefix(name, "TS.") // a time series feeds others by its rules
 	}
 }

@@ -218,7 +218,7 @@ func (n *node) dial() (net.Conn, error) {
 	n.dials.Add(1)
 	nc, err := process.Dial()
 	if err == nil && process.Locked {
-		return greet(nc, []string{"AUTH", process.Password})
+		return greet(nc, []string{"AUTH", "default", process.Password})
 	}
 	return nc, err
 }
@@ -238,7 +238,8 @@ func greet(nc net.Conn, requests ...[]string) (net.Conn, error) {
 
 // Route hands requests to the test that has the server.
 func (n *node) Route(c *tap.Conn, batch []*tap.Request) {
-	if s := n.tenant.Load(); s != nil {
+	// A batch that was read just before its test ended is not the next test's.
+	if s := n.tenant.Load(); s != nil && !c.Port.Closed() {
 		s.route(c, batch)
 	} else {
 		c.Close(false)

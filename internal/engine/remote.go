@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -31,6 +32,7 @@ type remote struct {
 	tracking    sync.Mutex
 	tracker     *resp.Conn
 	invalidated []string
+	flushed     bool // somebody emptied a database; the server does not say which
 }
 
 var (
@@ -44,7 +46,8 @@ var (
 )
 
 func parseURL(raw string) (*redis.Options, error) {
-	if _, err := url.Parse(raw); err != nil { // whose text would show the password
+	// The error's text would show the password, and a # would make a host of its first part.
+	if _, err := url.Parse(raw); err != nil || strings.Contains(raw, "#") {
 		return nil, errors.New("the URL does not parse: write it as redis://user:password@host:port/db, with special characters percent-encoded")
 	}
 	options, err := redis.ParseURL(raw)
@@ -159,21 +162,65 @@ func (r *remote) track(prefix string) {
 		return
 	}
 	c := resp.NewConn(nc, patience)
-	c.Aside = func(push resp.Reply) { r.invalidated = append(r.invalidated, push.Item(1).Strings()...) }
+	c.Aside = func(push resp.Reply) {
+		r.invalidated, r.flushed = append(r.invalidated, push.Item(1).Strings()...), r.flushed || push.Item(1).IsNil()
+	}
 	if c.Run([]string{"HELLO", "3"}, []string{"CLIENT", "TRACKING", "ON", "BCAST", "PREFIX", prefix}) != nil {
 		c.Close()
 		return
 	}
+	r.tracking.Lock()
+	defer r.tracking.Unlock()
 	r.tracker = c
+}
+
+// listen forgets what was written so far, and replaces a tracker that the server has dropped.
+func (r *remote) listen(prefix string) {
+	if r.written(); r != nil && r.missed() != nil && r.tracker.Err() != nil {
+		r.tracker.Close()
+		r.track(prefix)
+	}
+}
+
+// missed says why written may have left a write out since this was last called.
+func (r *remote) missed() error {
+	r.tracking.Lock()
+	defer r.tracking.Unlock()
+	flushed := r.flushed
+	switch r.flushed = false; {
+	case flushed:
+		return errors.New("another client flushed a database of the server during the operation")
+	case r.tracker != nil && r.tracker.Err() != nil:
+		return errors.New("the server closed the connection that hears of other clients' writes")
+	}
+	return nil
+}
+
+// killScript ends an endless script of ours, and says how the server was left.
+// A busy server answers every client but the script's own, so a request that
+// stays unanswered shows whose script it is.
+func (s *Session) killScript() error {
+	const stuck = "the server stopped answering"
+	if !strings.HasPrefix(string(s.control.Do("PING")), "-BUSY") || s.quiesce(time.Second) {
+		return errors.New(stuck)
+	}
+	if s.control.Do("SCRIPT", "KILL").IsError() && s.control.Do("FUNCTION", "KILL").IsError() {
+		return errors.New(stuck + ": an endless script of this test still holds it and cannot be killed, so tell the server's owner")
+	}
+	s.quiesce(time.Second)
+	return errors.New(stuck + " under an endless script of this test, which was killed")
 }
 
 // written returns the keys that were written since it was last called.
 func (r *remote) written() (keys []string) {
-	if r == nil || r.tracker == nil {
+	if r == nil {
 		return nil
 	}
 	r.tracking.Lock()
 	defer r.tracking.Unlock()
+	if r.tracker == nil {
+		return nil
+	}
 	r.tracker.Do("PING")
 	keys, r.invalidated = r.invalidated, nil
 	return keys
@@ -182,6 +229,8 @@ func (r *remote) written() (keys []string) {
 // closeRemote removes the keys under the prefix, and no others.
 func (s *Session) closeRemote() error {
 	defer s.remote.leave()
+	s.turn.Lock()
+	defer s.turn.Unlock()
 	if s.remote.tracker != nil {
 		s.remote.tracker.Close()
 	}

@@ -40,10 +40,11 @@ type run struct {
 	start time.Time
 	ev    *probe.Evidence
 
-	ctx      context.Context // ends when the watchdog stops the operation
-	stop     func()
-	grace    atomic.Int64 // time that faults have added to the watchdog's
-	schedule *schedule
+	ctx       context.Context // ends when the watchdog stops the operation
+	stop      func()
+	grace     atomic.Int64 // time that faults have added to the watchdog's
+	schedule  *schedule
+	abandoned *baseClient // of an operation that the watchdog stopped
 
 	// These are guarded by the session's turn.
 	faults     []*armed
@@ -119,6 +120,19 @@ func (s *Session) record(plan Plan, schedule *schedule, operate func(*run)) *pro
 func (r *run) doubt(format string, args ...any) {
 	r.s.tap.Mu.Lock()
 	defer r.s.tap.Mu.Unlock()
+	r.addDoubt(format, args...)
+}
+
+// doubtInTime is for the operation's goroutine, which may outlive the run and must then leave the evidence alone.
+func (r *run) doubtInTime(format string, args ...any) {
+	r.s.tap.Mu.Lock()
+	defer r.s.tap.Mu.Unlock()
+	if r.ctx.Err() == nil {
+		r.addDoubt(format, args...)
+	}
+}
+
+func (r *run) addDoubt(format string, args ...any) {
 	if doubt := fmt.Sprintf(format, args...); !slices.Contains(r.ev.Doubts, doubt) && len(r.ev.Doubts) < 20 {
 		r.ev.Doubts = append(r.ev.Doubts, doubt)
 	}
@@ -133,7 +147,7 @@ func (r *run) begin() error {
 		return ErrClosed
 	case s.broken != nil:
 		return fmt.Errorf("%w; Seed or Reset starts another", s.broken)
-	case !s.quiesce(patience):
+	case !s.ready(false):
 		return s.breakDown(errStuck)
 	}
 	if err := r.arm(); err != nil {
@@ -150,7 +164,7 @@ func (r *run) begin() error {
 		s.facts = describe(s.node)
 	}
 	r.ev.Server = s.facts.server
-	s.remote.written()
+	s.remote.listen(s.config.Prefix)
 	for attempt := 1; ; attempt++ {
 		if r.first = s.watch(); s.current(r.first) {
 			break
@@ -198,9 +212,9 @@ func (r *run) launch(op Op, owner int) *result {
 		returned := false
 		defer func() {
 			if p := recover(); p != nil {
-				r.doubt("the operation panicked: %s, at %s", text.Line(fmt.Sprint(p)), panicSite(debug.Stack()))
+				r.doubtInTime("the operation panicked: %s, at %s", text.Line(fmt.Sprint(p)), panicSite(debug.Stack()))
 			} else if !returned {
-				r.doubt("the operation never returned: it called t.FailNow, t.Skip or runtime.Goexit")
+				r.doubtInTime("the operation never returned: it called t.FailNow, t.Skip or runtime.Goexit")
 			}
 		}()
 		res.value, res.err = op(r.ctx, e.client())
@@ -231,7 +245,10 @@ func (r *run) await(res *result) bool {
 	case <-r.ctx.Done():
 	}
 	r.doubt("the watchdog stopped the operation after %v (see fixture.Timeout)", r.s.config.Timeout)
-	res.base.close() // the operation may still hold it
+	// The operation may still hold its client. The tap stays, to show whether the server answers.
+	if r.abandoned = res.base; res.base != nil {
+		_ = res.base.rdb.Close()
+	}
 	return false
 }
 
@@ -242,10 +259,11 @@ func (r *run) pause() (own []probe.Change, err error) {
 	if s.broken != nil {
 		return nil, s.broken
 	}
-	if !s.tap.Quiesce(r.ctx.Done()) && !s.quiesce(time.Second) {
+	if !s.tap.Quiesce(r.ctx.Done()) && !s.quiesce(time.Second) || !s.ready(false) {
 		return nil, s.breakDown(errStuck)
 	}
 	r.noteOutsiders()
+	asked := time.Now()
 	r.last = s.unwatch()
 	r.lines = append(r.lines, s.monitor.take()...)
 	var t touched
@@ -255,23 +273,52 @@ func (r *run) pause() (own []probe.Change, err error) {
 	r.seen = len(r.lines)
 	s.tap.Mu.Lock()
 	for _, req := range r.blocked {
-		s.touch(&t, req.Conn.DB, req.Name, req.Args)
+		if s.touch(&t, req.Conn.DB, req.Name, req.Args); req.Reply != "" && req.DB != req.Conn.DB {
+			s.touch(&t, req.DB, req.Name, req.Args)
+		}
 	}
 	t.all = t.all || s.tainted // MONITOR hides DEBUG and its kin
 	s.tap.Mu.Unlock()
 	changes, err := s.refresh(r.last, t)
 	r.remember(changes)
 	var expired []probe.Change
+	read := r.last.now + time.Since(asked).Milliseconds() + 2 // keys go on expiring while they are read
 	for _, c := range changes {
-		written := t.names[c.Key] || s.remote != nil && c.After.Exists() && r.named(c.Key)
-		if at := keyspace.Value(c.Before).Deadline(); at != 0 && at <= r.last.now+1 && !written {
+		before, after, now := keyspace.Value(c.Before), keyspace.Value(c.After), read
+		if t.names[c.Key] {
+			now = r.last.now
+		}
+		if at := before.Deadline(); at != 0 && at <= now && before.Lapse(now).Equal(after.Lapse(now)) {
 			expired = append(expired, c)
 		} else {
 			own = append(own, c)
 		}
 	}
 	r.noteIntervention("its TTL ran out", expired)
+	if s.remote != nil {
+		r.noteUnexplained(own, t)
+	}
 	return own, s.checked(err)
+}
+
+// noteUnexplained finds the writes on a URL server that came while a request of
+// ours was under way, to keys that no request named. A script may write any key.
+func (r *run) noteUnexplained(changes []probe.Change, named touched) {
+	if err := r.s.remote.missed(); err != nil {
+		r.doubt("%v", err)
+	}
+	for _, st := range r.steps {
+		if st.script != "" {
+			return
+		} else if st.write {
+			named.add(st.keys...)
+		}
+	}
+	for _, c := range changes {
+		if !named.names[c.Key] {
+			r.outsiders = append(r.outsiders, c.Key)
+		}
+	}
 }
 
 // named reports whether a request that can write has named the key.
@@ -361,6 +408,7 @@ func (r *run) end() {
 	}
 	r.findScripts()
 	r.collect()
+	r.abandoned.close()
 	s.tap.Mu.Lock()
 	s.run = nil
 	s.tap.Mu.Unlock()

@@ -9,8 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -61,13 +63,20 @@ type Session struct {
 	ledger  probe.State
 	broken  error // why the server was stopped
 
+	// strayed is set by a write outside a run, since the server does not count all writes.
+	strayed atomic.Bool
+
 	// The rest is guarded by tap.Mu; run also by turn.
 	run       *run
 	scripts   map[string]cachedScript
 	setup     [][]string // the test's changes to the configuration and the ACL
-	functions bool       // it sent FUNCTION
+	functions [][]string // and to the functions
 	tainted   bool       // it did what only a new server undoes
+	paused    pause
 }
+
+// pause is when the test's CLIENT PAUSE ends, for all commands and for writes.
+type pause struct{ all, writes time.Time }
 
 type cachedScript struct {
 	source string
@@ -94,6 +103,10 @@ func openSource(source server.Source, config Config, options *redis.Options, hom
 	n, err := acquire(source)
 	if err != nil {
 		return nil, err
+	}
+	if home != 0 && n.control.Run([]string{"SELECT", strconv.Itoa(home)}, []string{"SELECT", "0"}) != nil {
+		n.discard()
+		return nil, fmt.Errorf("the server has no database %d, which ClientOptions selects", home)
 	}
 	return n.admit(config, options, home), nil
 }
@@ -122,8 +135,11 @@ func (s *Session) Close() error {
 	s.tenant.Store(nil)
 	// The server may serve a blocked client after we have closed it.
 	blocked := slices.ContainsFunc(s.tap.Conns(), func(c *tap.Conn) bool { return len(c.Pending()) > 0 || c.Debugging })
-	reusable, scripts, functions := quiet && !blocked && !s.tainted, len(s.scripts) > 0, s.functions
+	reusable, scripts, functions := quiet && !blocked && !s.tainted, len(s.scripts) > 0, s.functions != nil
 	s.tap.Mu.Unlock()
+	if !quiet && s.remote != nil {
+		_ = s.breakDown(errStuck) // which ends a script of ours
+	}
 	s.turn.Unlock()
 
 	s.closeEndpoints()
@@ -148,9 +164,24 @@ func (s *Session) quiesce(limit time.Duration) bool {
 	return s.tap.Quiesce(ctx.Done())
 }
 
+// ready waits for the replies that are due, and reports whether the server will
+// then serve us in good time. The caller has the turn.
+func (s *Session) ready(toWrite bool) bool {
+	limit := min(max(s.config.Timeout, time.Second), patience)
+	if !s.quiesce(limit) {
+		return false
+	}
+	s.tap.Mu.Lock()
+	defer s.tap.Mu.Unlock()
+	return time.Until(s.paused.all) < limit && (!toWrite || time.Until(s.paused.writes) < limit)
+}
+
 // breakDown stops a server that is dead or stuck. Seed starts another.
 func (s *Session) breakDown(cause error) error {
 	if s.broken == nil {
+		if s.remote != nil && errors.Is(cause, errStuck) {
+			cause = s.killScript()
+		}
 		s.broken, s.monitor = cause, monitor{}
 		s.stop()
 	}
@@ -171,8 +202,10 @@ func (s *Session) revive() error {
 		return nil
 	}
 	s.tap.Mu.Lock()
-	requests := append(slices.Clone(s.setup), s.loadScripts()...)
+	functions, requests := slices.Clone(s.functions), append(s.loadScripts(), s.setup...)
+	s.paused = pause{}
 	s.tap.Mu.Unlock()
+	_ = s.control.Run(functions...) // one that was queued in MULTI may have failed then too
 	return s.control.Run(requests...)
 }
 
@@ -201,7 +234,10 @@ func (s *Session) Fork(state probe.State) (*Session, error) {
 		return nil, err
 	}
 	s.turn.Lock()
-	libraries := s.libraries()
+	var libraries map[string]string
+	if s.tenant.Load() == s { // else the server is another test's
+		libraries = s.libraries()
+	}
 	s.turn.Unlock()
 	s.tap.Mu.Lock()
 	setup, requests := slices.Clone(s.setup), s.loadScripts()
@@ -253,16 +289,42 @@ func (s *Session) follow(req *tap.Request) {
 		for sha, script := range s.scripts {
 			s.scripts[sha] = cachedScript{source: script.source}
 		}
-	case sub == "FUNCTION":
-		s.functions = true
+	case sub == "FUNCTION" && !failed:
+		s.followFunction(req.Args)
+	case sub == "CLIENT" && !failed && command.Upper(req.Args, 1) == "UNPAUSE":
+		s.paused = pause{}
 	case !failed && command.Reconfigures(req.Name, req.Args):
 		s.tainted = true
+		if command.Upper(req.Args, 1) == "PAUSE" && len(req.Args) > 2 {
+			length, _ := time.ParseDuration(req.Args[2] + "ms")
+			if s.paused.writes = time.Now().Add(length); command.Upper(req.Args, 3) != "WRITE" {
+				s.paused.all = s.paused.writes
+			}
+		}
 		if req.Name == "ACL" || req.Name == "CONFIG" && !slices.ContainsFunc(req.Args, isAddressSetting) {
 			s.setup = append(s.setup, req.Args)
 		}
 	}
+	if s.run == nil && s.tap.Table.MayWrite(req.Name) {
+		s.strayed.Store(true)
+	}
 	// Valkey's scripts stay broken after a cross-slot failure in one of them.
 	s.tainted = s.tainted || s.source.Cluster && s.facts.server.Product == "valkey" && command.IsScript(req.Name)
+}
+
+// followFunction keeps what a new server must be sent to have the same functions.
+func (s *Session) followFunction(args []string) {
+	switch command.Upper(args, 1) {
+	case "LOAD":
+		// An operation may load its library at each run.
+		args = []string{"FUNCTION", "LOAD", "REPLACE", args[len(args)-1]}
+		if n := len(s.functions); n > 0 && slices.Equal(s.functions[n-1], args) {
+			return
+		}
+		s.functions = append(s.functions, args)
+	case "DELETE", "RESTORE", "FLUSH":
+		s.functions = append(s.functions, args)
+	}
 }
 
 // isAddressSetting recognises the settings that two servers cannot share.

@@ -22,7 +22,7 @@ func (s *Session) exclusive(cause string, change func() ([]probe.Change, error))
 		return ErrClosed
 	case s.run != nil:
 		return s.run.intervene(cause, change)
-	case s.broken == nil && !s.quiesce(patience):
+	case s.broken == nil && !s.ready(true):
 		_ = s.breakDown(errStuck)
 	}
 	if err := s.revive(); err != nil {
@@ -40,7 +40,7 @@ func (s *Session) checked(err error) error {
 	switch failure := s.control.Err(); {
 	case failure == nil:
 		return err
-	case errors.Is(failure, keyspace.ErrTooLarge):
+	case errors.Is(failure, keyspace.ErrTooLarge), errors.Is(failure, errStuck):
 		return s.breakDown(failure)
 	case errors.As(failure, &timeout) && timeout.Timeout():
 		return s.breakDown(errStuck)
@@ -51,27 +51,43 @@ func (s *Session) checked(err error) error {
 
 // Seed makes state the ledger, and all that the server holds.
 func (s *Session) Seed(state probe.State) error {
-	size := 0
+	if len(state) > keyspace.MaxKeys {
+		return keyspace.ErrTooLarge
+	}
+	ledger, size := make(probe.State, len(state)), 0
 	for name, value := range state {
+		ledger[name] = probe.Value(keyspace.Value(value).Portable())
 		size += len(name) + len(keyspace.Value(value).Content().Body)
 		if err := s.checkKey(name, value); err != nil {
 			return fmt.Errorf("key %s: %w", keyspace.Label(name), err)
 		}
 	}
-	if len(state) > keyspace.MaxKeys || size > keyspace.MaxBytes {
+	if size > keyspace.MaxBytes {
 		return keyspace.ErrTooLarge
 	}
 	return s.exclusive("Seed", func() ([]probe.Change, error) {
-		s.ledger = maps.Clone(state)
+		s.ledger = ledger
 		return s.writeLedger()
 	})
 }
 
 func (s *Session) checkKey(name string, value probe.Value) error {
-	if db, _ := keyspace.Locate(name, -1); s.remote != nil && (db >= 0 || !strings.HasPrefix(name, s.config.Prefix)) {
-		return fmt.Errorf("it is outside the fixture's prefix %q: name it with fx.Key", s.config.Prefix)
+	if err := s.checkName(name); err != nil {
+		return err
 	}
 	return keyspace.Value(value).Check(s.facts.features)
+}
+
+func (s *Session) checkName(name string) error {
+	switch db, key := keyspace.Locate(name, s.home); {
+	case s.remote != nil && (db != s.home || !strings.HasPrefix(key, s.config.Prefix)):
+		return fmt.Errorf("it is outside the fixture's prefix %q: name it with fx.Key", s.config.Prefix)
+	case db < 0 || db > 0 && s.source.Cluster:
+		return fmt.Errorf("the server has no database %d", db)
+	case name != keyspace.Name(db, s.home, key):
+		return fmt.Errorf("database %d is the fixture's own: name the key without probe.InDB", db)
+	}
+	return nil
 }
 
 // Reset returns to the ledger.
@@ -84,6 +100,8 @@ func (s *Session) writeLedger() (changes []probe.Change, err error) {
 		if err := s.revive(); err != nil {
 			return nil, err
 		}
+		s.askStatus()
+		st = s.readStatus()
 	}
 	// A server that holds too much to read can still be flushed.
 	if s.remote == nil && s.run == nil && s.mirror.drift == nil && (len(st.counts) > 0 || !s.current(st)) {
@@ -93,6 +111,7 @@ func (s *Session) writeLedger() (changes []probe.Change, err error) {
 			return nil, err
 		}
 		s.mirror = newMirror(keyspace.Writes(s.control.Receive()), st.now)
+		s.strayed.Store(false)
 	} else if changes, err = s.refresh(st, touched{}); err != nil {
 		return changes, err
 	}
@@ -150,6 +169,11 @@ func (s *Session) change(names []string, commands func(name, key string, send fu
 	)
 	t.add(names...)
 	for _, name := range names {
+		if err := s.checkName(name); err != nil {
+			return nil, fmt.Errorf("key %s: %w", keyspace.Label(name), err)
+		}
+	}
+	for _, name := range names {
 		send := func(args ...string) { s.control.Send(args...); sent = append(sent, name) }
 		db, key := keyspace.Locate(name, s.home)
 		s.use(db, send)
@@ -162,8 +186,8 @@ func (s *Session) change(names []string, commands func(name, key string, send fu
 			refused, t.all, s.selected = fmt.Errorf("key %s: %w", keyspace.Label(name), err), true, -1
 		}
 	}
-	if s.source.Cluster {
-		s.selected = 0
+	if s.source.Cluster || s.remote != nil { // neither is ever sent SELECT
+		s.selected = s.home
 	}
 	changes, err := s.refresh(s.readStatus(), t)
 	return changes, errors.Join(refused, err)
@@ -183,6 +207,12 @@ func (s *Session) Put(cause string, state probe.State) error {
 func (s *Session) Advance(d time.Duration) error {
 	if d < 0 {
 		return fmt.Errorf("time cannot go back, and %v is negative", d)
+	}
+	s.turn.Lock()
+	broken := s.broken
+	s.turn.Unlock()
+	if broken != nil { // a new server would have no keys to age
+		return fmt.Errorf("%w; Seed or Reset starts another", broken)
 	}
 	return s.exclusive("Advance", func() ([]probe.Change, error) {
 		if _, err := s.look(touched{}); err != nil {

@@ -68,7 +68,7 @@ func (v Value) parts() (parts []part) {
 			name := "group " + text.Word(g.Name)
 			parts = append(parts, part{name, fmt.Sprintf("at %s (%s)", g.LastID, text.Join(g.Consumers, " ", text.Word))})
 			for _, p := range g.Pending {
-				parts = append(parts, part{name, fmt.Sprintf("pending %s to %s x%d", p.ID, text.Word(p.Consumer), p.Deliveries)})
+				parts = append(parts, part{name, fmt.Sprintf("pending %s to %s x%d", p.ID, text.Word(p.Consumer), max(p.Deliveries, 0))})
 			}
 		}
 	default:

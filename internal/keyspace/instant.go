@@ -27,6 +27,11 @@ const unknownAge = 2000
 // Writes reads the server's count of writes from INFO persistence, or -1.
 func Writes(info resp.Reply) int64 { return info.InfoInt("rdb_changes_since_last_save") }
 
+// revision changes with each write. A save starts the count of writes anew.
+func revision(info resp.Reply) [3]int64 {
+	return [3]int64{Writes(info), info.InfoInt("rdb_saves"), info.InfoInt("rdb_last_save_time")}
+}
+
 // Instant reads one consistent instant of the selected database, db, on a
 // server that others may be using. Plain reads serve when the server's count
 // of writes shows that nobody wrote meanwhile; a script serves when not.
@@ -36,24 +41,29 @@ func Instant(c *resp.Conn, db int, scope Scope) (keys []string, values []Value, 
 	for _, section := range []string{"persistence", "keyspace", "memory"} {
 		c.Send("INFO", section)
 	}
-	hello, now, writes := c.Receive(), Millis(c.Receive()), Writes(c.Receive())
-	counts, memory := ParseCounts(c.Receive())[db], c.Receive().InfoInt("used_memory_dataset")
+	hello, now, persistence := c.Receive(), Millis(c.Receive()), c.Receive()
+	all, memory := ParseCounts(c.Receive()), c.Receive().InfoInt("used_memory_dataset")
 	if err := c.Check(hello); err != nil {
 		return nil, nil, err
 	}
-	if len(scope.Keys) > MaxKeys || !scope.Named && scope.Prefix == "" && (counts.Keys > MaxKeys || memory > MaxBytes) {
+	counts, counted := all[db]
+	alone := counted && len(all) == 1 // the memory is this database's
+	if len(scope.Keys) > MaxKeys || !scope.Named && scope.Prefix == "" && (counts.Keys > MaxKeys || alone && memory > MaxBytes) {
 		return nil, nil, ErrTooLarge
+	}
+	if !alone { // a client's OnConnect may have selected another
+		counts = Uncounted
 	}
 	features := FeaturesOf(hello.Field("server").Text(), hello.Field("version").Text())
 	r := Reader{Conn: c, Features: features, Counts: counts, Now: now, Since: now - unknownAge}
-	if writes >= 0 {
+	if Writes(persistence) >= 0 {
 		if keys = scope.Keys; !scope.Named {
 			keys, err = Scan(c, scope.Prefix)
 		}
 		if err == nil {
 			values, err = r.Read(keys)
 		}
-		if errors.Is(err, ErrTooLarge) || Writes(c.Do("INFO", "persistence")) == writes {
+		if errors.Is(err, ErrTooLarge) || revision(c.Do("INFO", "persistence")) == revision(persistence) {
 			return keys, values, err
 		}
 	}
@@ -69,7 +79,7 @@ func (r Reader) readByScript(scope Scope) (keys []string, values []Value, err er
 	}
 	reply := r.Conn.Do(args...)
 	if err := r.Conn.Check(reply); err != nil {
-		return nil, nil, fmt.Errorf("read by script, since others may be writing: %w", err)
+		return nil, nil, fmt.Errorf("a script must read the keys when others write or INFO is denied: %w", err)
 	}
 	if reply.Len() > MaxKeys || len(reply) > MaxBytes {
 		return nil, nil, ErrTooLarge
@@ -81,10 +91,13 @@ func (r Reader) readByScript(scope Scope) (keys []string, values []Value, err er
 			r.setField(value, pair[0].Text(), pair[1].Int())
 		}
 		at, slack := row[4].Item(0).Int(), int64(0)
-		if !r.Deadlines && at >= 0 {
-			at, slack = at+Millis(row[4].Item(1)), 2
+		if !r.Deadlines {
+			at, slack = deadline(row[4].Item(0), row[4].Item(1), row[4].Item(2))
 		}
-		keys, values = append(keys, row[0].Text()), append(values, value.WithExpiry(r.observed(at, slack)).At(r.Now))
+		if r.FieldTTLs && value.Content().Type == Hash && row[2].Len() == 0 { // its last field has expired
+			continue
+		}
+		keys, values = append(keys, row[0].Text()), append(values, value.WithExpiry(r.observed(at, slack)).Lapse(longAgo).At(r.Now))
 	}
 	return keys, values, nil
 }

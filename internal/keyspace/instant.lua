@@ -30,7 +30,7 @@ for _, key in ipairs(keys) do
     end
   end
   local expiry = deadlines and {redis.call('PEXPIRETIME', key)}
-    or {redis.call('PTTL', key), redis.pcall('TIME')}
+    or {redis.pcall('TIME'), redis.call('PTTL', key), redis.pcall('TIME')}
   rows[#rows + 1] = {key, kind, body, fields, expiry}
 end
 return rows

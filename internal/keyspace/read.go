@@ -148,6 +148,9 @@ func (r Reader) types(keys []string) (types []string, err error) {
 // receive keeps the first failure in *first, so that a round is read to its end.
 func (r Reader) receive(key string, first *error) resp.Reply {
 	reply := r.Conn.Receive()
+	if strings.HasPrefix(string(reply), "-ERR no such key") { // a stream expired between the rounds
+		return ""
+	}
 	if err := r.Conn.Check(reply); err != nil && *first == nil {
 		*first = fmt.Errorf("read key %s: %w", text.Word(key), err)
 	}
@@ -199,16 +202,26 @@ func (r Reader) contents(keys, types []string) (values []Value, err error) {
 		if expiring && r.Deadlines {
 			at = r.receive(key, &err).Int()
 		} else if expiring {
-			before, ttl, after := Millis(c.Receive()), r.receive(key, &err).Int(), Millis(c.Receive())
-			if at, slack = ttl, after-before; ttl >= 0 {
-				at += before
-			}
+			at, slack = deadline(c.Receive(), r.receive(key, &err), c.Receive())
 		}
-		if at != -2 { // else it expired between the rounds
+		emptied := r.FieldTTLs && types[i] == Hash && reply.Len() == 0
+		if at != gone && !emptied { // else it expired between the rounds
 			values[i] = value.WithExpiry(r.observed(at, slack)).At(r.Now)
 		}
 	}
 	return values, err
+}
+
+// gone is the TTL or deadline of a key or a field that does not exist.
+const gone = -2
+
+// deadline works one out from PTTL between two TIMEs, for 6.2.
+func deadline(before, ttl, after resp.Reply) (at, slack int64) {
+	if ttl.Int() < 0 {
+		return ttl.Int(), 0
+	}
+	from := Millis(before)
+	return from + ttl.Int(), Millis(after) - from
 }
 
 func (r Reader) observed(at, slack int64) Expiry {
@@ -251,14 +264,19 @@ func (r Reader) fieldExpiries(keys []string, values []Value) (err error) {
 				r.setField(values[i], chunk[j], at.Int())
 			}
 		}
-		values[i] = values[i].At(r.Now)
+		values[i] = values[i].Lapse(longAgo).At(r.Now)
 	}
 	return err
 }
 
+// longAgo stands for the deadline of a field that expired between the rounds.
+const longAgo = 1
+
 // setField completes a value that is still being read.
 func (r Reader) setField(v Value, field string, at int64) {
-	if at < 0 {
+	if at == gone {
+		at = longAgo
+	} else if at < 0 {
 		return
 	}
 	if v.content.Fields == nil {

@@ -27,7 +27,7 @@ type Group struct {
 type Pending struct {
 	ID         string
 	Consumer   string
-	Deliveries int // zero counts as one
+	Deliveries int // zero counts as one; -1 is a count that was set back to none
 }
 
 // StreamData is all that a stream holds.
@@ -56,7 +56,7 @@ func (s StreamData) Value() Value {
 		slices.Sort(consumers)
 		body = resp.AppendArray(body, append([]string{"group", group.Name, fullID(group.LastID)}, slices.Compact(consumers)...)...)
 		for _, p := range slices.SortedFunc(slices.Values(group.Pending), func(a, b Pending) int { return compareIDs(a.ID, b.ID) }) {
-			body = resp.AppendArray(body, "pending", fullID(p.ID), p.Consumer, strconv.Itoa(max(p.Deliveries, 1)))
+			body = resp.AppendArray(body, "pending", fullID(p.ID), p.Consumer, strconv.Itoa(max(cmp.Or(p.Deliveries, 1), -1)))
 		}
 		rows += 1 + len(group.Pending)
 	}
@@ -98,7 +98,7 @@ func parseStream(info resp.Reply) Value {
 			group.Consumers = append(group.Consumers, consumer.Field("name").Text())
 		}
 		for p := range g.Field("pending").All() {
-			group.Pending = append(group.Pending, Pending{p.Item(0).Text(), p.Item(1).Text(), int(p.Item(3).Int())})
+			group.Pending = append(group.Pending, Pending{p.Item(0).Text(), p.Item(1).Text(), cmp.Or(int(p.Item(3).Int()), -1)})
 		}
 		s.Groups = append(s.Groups, group)
 	}
@@ -136,7 +136,7 @@ func (s StreamData) write(key string, send func(args ...string)) {
 			send("XGROUP", "CREATECONSUMER", key, group.Name, consumer)
 		}
 		for _, p := range group.Pending {
-			send("XCLAIM", key, group.Name, p.Consumer, "0", p.ID, "RETRYCOUNT", strconv.Itoa(p.Deliveries), "FORCE", "JUSTID")
+			send("XCLAIM", key, group.Name, p.Consumer, "0", p.ID, "RETRYCOUNT", strconv.Itoa(max(p.Deliveries, 0)), "FORCE", "JUSTID")
 		}
 	}
 	for _, id := range deleted {

@@ -195,6 +195,40 @@ func (v Value) At(now int64) Value {
 	})
 }
 
+// Lapse returns an observed value without what has expired by the server time now.
+func (v Value) Lapse(now int64) Value {
+	if at := v.Deadline(); at == 0 || at > now {
+		return v
+	}
+	if v.expiry.Set && v.expiry.At <= now {
+		return Value{}
+	}
+	fields := maps.Clone(v.content.Fields)
+	var items []string
+	for pair := range slices.Chunk(v.Items(), 2) {
+		if e := fields[pair[0]]; e.Set && e.At <= now {
+			delete(fields, pair[0])
+		} else {
+			items = append(items, pair...)
+		}
+	}
+	if items == nil {
+		return Value{}
+	}
+	rest := Collection(Hash, items)
+	rest.content.Fields = fields
+	return rest.WithExpiry(v.expiry)
+}
+
+// Portable returns a stream without its DUMP, which only a like server takes.
+func (v Value) Portable() Value {
+	if content := v.Content(); content.Dump != "" {
+		content.Dump = ""
+		v.content = &content
+	}
+	return v
+}
+
 const maxMillis = int64(1<<63-1) / int64(time.Millisecond)
 
 // Declared returns v with its TTLs as durations that start when it is written.

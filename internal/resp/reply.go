@@ -32,7 +32,7 @@ func (r Reply) split() (kind byte, head, rest string) {
 		return kind, head, rest
 	}
 	pairs, _ := strconv.Atoi(head)
-	for range 2 * pairs {
+	for i := 0; i < 2*pairs && rest != ""; i++ {
 		rest = rest[frameLen(rest):]
 	}
 	return Reply(rest).split()

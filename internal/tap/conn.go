@@ -27,6 +27,8 @@ type Conn struct {
 	gone     bool     // the client sends no more
 	finished bool     // the server answers no more
 	reset    bool     // end with RST
+	inbox    []byte   // what waits to be written to the server
+	writing  bool     // writeServer is at work
 	outbox   []byte
 	wake     chan struct{}
 	written  chan struct{} // closed when the client's side is closed
@@ -53,11 +55,10 @@ func (p *Port) serve(client *net.TCPConn) {
 		t.conns = map[*Conn]bool{}
 	}
 	t.conns[c] = true
-	closed := p.closed
 	t.Mu.Unlock()
 	go c.readServer()
 	go c.writeClient()
-	if closed {
+	if p.Closed() {
 		c.abort()
 	}
 	c.readClient()
@@ -114,7 +115,11 @@ func (c *Conn) closeIfDrained() {
 	}
 }
 
-// Send forwards requests. It does not wait for their replies.
+// surelyBuffered is how much an idle socket takes without blocking.
+const surelyBuffered = 4 << 10
+
+// Send forwards requests. It waits neither for their replies nor for a server
+// that has stopped reading.
 func (c *Conn) Send(batch ...*Request) {
 	if len(batch) == 0 {
 		return
@@ -134,24 +139,43 @@ func (c *Conn) Send(batch ...*Request) {
 		out = resp.AppendArray(out, args...)
 	}
 	c.tap.Mu.Lock()
+	direct := len(c.pending) == 0 && len(out) <= surelyBuffered
 	if c.finished {
 		for _, req := range batch {
 			close(req.Done)
 		}
-	} else {
-		c.pending = append(c.pending, batch...)
+	} else if c.pending = append(c.pending, batch...); !direct {
+		if c.inbox = append(c.inbox, out...); !c.writing {
+			c.writing = true
+			go c.writeServer()
+		}
 	}
 	c.tap.Mu.Unlock()
-	_, _ = c.server.Write(out) // readServer sees a broken connection
+	if direct {
+		_, _ = c.server.Write(out) // readServer sees a broken connection
+	}
 	if cap(out) <= 64<<10 {
 		c.sendBuffer = out
+	}
+}
+
+func (c *Conn) writeServer() {
+	for {
+		c.tap.Mu.Lock()
+		out := c.inbox
+		c.inbox, c.writing = nil, out != nil
+		c.tap.Mu.Unlock()
+		if out == nil {
+			return
+		}
+		_, _ = c.server.Write(out) // as in Send
 	}
 }
 
 // followReplyMode takes CLIENT REPLY over from the server, so that every
 // command still has a reply to judge. It reports whether req is that command.
 func (c *Conn) followReplyMode(req *Request) bool {
-	req.silent = c.replyMode != ""
+	req.silent = c.replyMode == "SKIP" || c.replyMode == "OFF" && req.Name != "RESET"
 	if c.replyMode == "SKIP" || req.Name == "RESET" {
 		c.replyMode = ""
 	}

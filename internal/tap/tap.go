@@ -48,12 +48,42 @@ type Port struct {
 	tap      *Tap
 	listener net.Listener
 	used     atomic.Bool
-	closed   bool
+	closed   atomic.Bool
+}
+
+// retired holds the latest ports that closed after use. A client that outlives
+// its test keeps dialling its port, and the system would hand that out again.
+var retired struct {
+	sync.Mutex
+	addrs [2048]string
+	next  int
+}
+
+func retire(addr string) {
+	retired.Lock()
+	defer retired.Unlock()
+	retired.addrs[retired.next] = addr
+	retired.next = (retired.next + 1) % len(retired.addrs)
+}
+
+func isRetired(addr string) bool {
+	retired.Lock()
+	defer retired.Unlock()
+	return slices.Contains(retired.addrs[:], addr)
+}
+
+func listen() (*net.TCPListener, error) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil || !isRetired(listener.Addr().String()) {
+		return listener, err
+	}
+	defer func() { _ = listener.Close() }() // held, so that the next one differs
+	return listen()
 }
 
 // Listen opens a port.
 func (t *Tap) Listen(owner int, patience time.Duration) (*Port, error) {
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	listener, err := listen()
 	if err != nil {
 		return nil, err
 	}
@@ -78,12 +108,15 @@ func (p *Port) Addr() string { return p.listener.Addr().String() }
 // Used reports whether any client has connected.
 func (p *Port) Used() bool { return p.used.Load() }
 
+// Closed reports whether Close has been called.
+func (p *Port) Closed() bool { return p.closed.Load() }
+
 // Close closes the port and its connections.
 func (p *Port) Close() {
+	if !p.closed.Swap(true) && p.Used() {
+		retire(p.Addr())
+	}
 	_ = p.listener.Close()
-	p.tap.Mu.Lock()
-	p.closed = true
-	p.tap.Mu.Unlock()
 	p.tap.CloseIf(func(c *Conn) bool { return c.Port == p })
 }
 
