@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -104,8 +105,8 @@ func (r *run) redact() {
 		}
 	}
 	// A password may be a common word, so other text is touched only where it can have leaked.
-	if ev.Err != nil && ev.Err.Error() != redis.Nil.Error() && clean(ev.Err.Error()) != ev.Err.Error() {
-		ev.Err, ev.Error = scrubbed{clean(ev.Err.Error()), ev.Err}, text.Rewrite(ev.Error, clean)
+	if ev.Err = scrubError(ev.Err, clean); errors.As(ev.Err, new(scrubbed)) {
+		ev.Error = text.Rewrite(ev.Error, clean)
 	}
 	for i, doubt := range ev.Doubts {
 		if strings.HasPrefix(doubt, "the operation") || strings.HasPrefix(doubt, "fault") {
@@ -118,10 +119,22 @@ func (r *run) redact() {
 	for i := range ev.Interventions {
 		ev.Interventions[i].Cause = r.scrubFault(ev.Interventions[i].Cause)
 	}
-	if !repeated {
-		secrets = slices.DeleteFunc(secrets, func(s string) bool { return len(s) < distinctive })
+	inResults := slices.DeleteFunc(slices.Clone(secrets), func(s string) bool { return !repeated && len(s) < distinctive })
+	race, isRace := ev.Result.([]Result)
+	for i := range race {
+		race[i].Value = scrubResult(race[i].Value, inResults)
+		race[i].Err = scrubError(race[i].Err, clean)
 	}
-	ev.Result = scrubResult(ev.Result, clean)
+	if !isRace {
+		ev.Result = scrubResult(ev.Result, inResults)
+	}
+}
+
+func scrubError(err error, clean func(string) string) error {
+	if err == nil || err.Error() == redis.Nil.Error() || clean(err.Error()) == err.Error() {
+		return err
+	}
+	return scrubbed{clean(err.Error()), err}
 }
 
 // scrubFault cleans the name of a fault in which another client sends a password.
@@ -157,9 +170,10 @@ func (r *run) knownSecrets() (secrets []string) {
 
 // scrubResult keeps the type of go-redis's plain results. Any other may lead
 // back to itself, or hold the password in a field that cannot be set.
-func scrubResult(value any, clean func(string) string) any {
+func scrubResult(value any, secrets []string) any {
+	clean := func(s string) string { return scrub(s, secrets) }
 	leaks := func() bool { rendered := rendering.Render(value); return clean(rendered) != rendered }
-	if !leaks() {
+	if len(secrets) == 0 || !leaks() {
 		return value
 	}
 	switch value.(type) {

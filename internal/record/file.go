@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"unicode/utf8"
 
 	"github.com/redisatom/redisatom/internal/text"
 )
@@ -53,6 +54,8 @@ func ReadFile[T any](path string, newest int) (v T, err error) {
 		return v, fmt.Errorf("%s has format %d, and this redisatom reads up to %d: upgrade redisatom", path, head.Format, newest)
 	case err == nil && head.Format < 1:
 		err = errors.New("it names no format")
+	case err == nil && !utf8.Valid(data): // which the decoder would replace without a word
+		err = errors.New("it holds bytes of another encoding")
 	case err == nil:
 		v, err = text.Unmarshal[T](data)
 	}

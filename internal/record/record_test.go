@@ -182,6 +182,7 @@ func TestADamagedOrNewerRecordIsAnErrorThatNamesTheCause(t *testing.T) {
 	for _, c := range [][3]string{
 		{`"Format": 1`, `"Format": 2`, "has format 2"},
 		{`"Format": 1`, `"Format": "1"`, "is damaged"},
+		{"a note", "a n\xf4te", "another encoding"},
 		{`"Format": 1,`, ``, "names no format"},
 		{`"Evidence":`, `"Other":`, "has no evidence"},
 		{`"RECONCILE"`, `"FINE"`, `its verdict is "FINE"`},

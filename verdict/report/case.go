@@ -85,9 +85,9 @@ func (c *testCase) Note() string {
 	case c.Expected == "", c.Expected == "ACCEPT" && c.Kind == "ACCEPT":
 		return ""
 	case c.Expected == c.Kind:
-		return "as the test expects"
+		return "as expected"
 	}
-	return "the test wants " + c.Expected
+	return "expected " + c.Expected
 }
 
 func (c *testCase) urgency() int {

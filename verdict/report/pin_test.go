@@ -50,6 +50,19 @@ func TestABaselineIsTheSameWithAColdAndAWarmCache(t *testing.T) {
 	}
 }
 
+func TestALostReplyPinsAlikeWithAColdAndAWarmCache(t *testing.T) {
+	s, fx, hold := newShelf(t), fixture.New(t), report.Expect(verdict.Hold)
+	op := func(ctx context.Context, rdb *redis.Client) (any, error) {
+		return redis.NewScript(ledgerScript).Run(ctx, rdb, ledgerKeys, "e1").Result()
+	}
+
+	pinned := s.pin(fx.Run(op, fault.LoseReply()), hold)
+	fx.Reset()
+
+	assert.Empty(t, s.check(fx.Run(op, fault.LoseReply()), hold))
+	assert.Contains(t, pinned, "EVAL <script 1>: 1 (reply lost)")
+}
+
 func TestClocksAndHashOrderLeaveNoTraceInABaseline(t *testing.T) {
 	members := make([]string, 600)
 	for i := range members {

@@ -62,9 +62,8 @@ func warmsCache(step probe.Step) bool {
 	return (name == "SCRIPT" || name == "FUNCTION") && (sub == "LOAD" || sub == "EXISTS")
 }
 
-func (p *pinner) outcome(step probe.Step) string {
-	reply, out := resp.Reply(step.Outcome), ""
-	switch {
+func (p *pinner) outcome(step probe.Step) (out string) {
+	switch reply := resp.Reply(step.Outcome); {
 	case reply == "" && len(step.Errors) > 0:
 		out = p.failure(step.Errors[0])
 	case reply == "":

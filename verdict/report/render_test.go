@@ -94,8 +94,8 @@ func TestTheMatrixHasARowACaseWithTheUrgentFirst(t *testing.T) {
 	assert.Equal(t, "| case | start | reply | end | verdict | owner | next action |", lines[4])
 	assert.Contains(t, lines[6], "| `TestC`<br>`./verdict/report` | `counter: string \"0\"`<br>`ledger: string \"text\"`<br>`marker: absent` | "+
 		"`WRONGTYPE Operation against a key holding the wrong kind of value` | `counter: string \"1\"` | "+
-		"**HOLD**<br>effect: partial<br>the test wants ACCEPT | service team | Pause the source")
-	assert.Contains(t, lines[7], "| `FULL no room` | unchanged | **REPAIR**<br>effect: none<br>as the test expects | script author |")
+		"**HOLD**<br>effect: partial<br>expected ACCEPT | service team | Pause the source")
+	assert.Contains(t, lines[7], "| `FULL no room` | unchanged | **REPAIR**<br>effect: none<br>as expected | script author |")
 	assert.Contains(t, lines[8], "| `1` | `counter: string \"1\"`<br>`ledger: list [\"e1\"]`<br>`marker: string \"done\"` | **ACCEPT**<br>effect: complete |  |  |")
 	assert.Regexp(t, `^TestC .*\|counter: string "1"\|HOLD effect: partial`, rows(page)[1])
 

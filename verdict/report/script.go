@@ -97,7 +97,7 @@ func (l listing) mark(step probe.Step) {
 	if !blamed && len(step.Errors) == 1 { // an error of Lua's own belongs to no call
 		add(site{line: step.Errors[0].Line}, probe.Failed, &step.Errors[0])
 	}
-	if len(step.Calls) > 0 {
+	if len(step.Calls) > 0 || step.Outcome != "" && step.Runs > 0 && !missedCache(step) {
 		l.Script.runs++
 	}
 }

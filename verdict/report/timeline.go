@@ -30,7 +30,7 @@ func timelineOf(r record.Record) (t timeline) {
 	t.Lanes = each(ev.Race, func(returned string) string { return clip(returned, 200) })
 	retained := map[string]bool{}
 	for _, change := range r.Verdict.Retained {
-		retained[change.Key] = true
+		retained[change.Key] = len(ev.Race) == 0 // in a race, another operation may have written over it
 	}
 	// An entry is a step, or else an intervention.
 	type entry struct {
