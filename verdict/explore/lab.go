@@ -113,12 +113,22 @@ func (l *lab) broken(changes probe.State, results []Result) (reason string) {
 
 // widen gives narrow evidence the keys that no run touched.
 func (l *lab) widen(ev *probe.Evidence) {
-	named := engine.Named(ev)
-	for name, value := range l.checkpoint {
-		_, before := ev.Before[name]
-		if _, after := ev.After[name]; !before && !after && !named[name] && ev.After != nil {
-			ev.Before[name], ev.After[name] = value, value
+	if ev.After == nil {
+		return
+	}
+	known := engine.Named(ev)
+	for _, change := range probe.Diff(ev.Before, ev.After) {
+		known[change.Key] = true
+	}
+	for _, narrow := range []*probe.State{&ev.Before, &ev.After} {
+		wide := maps.Clone(l.checkpoint)
+		maps.Copy(wide, *narrow)
+		for name := range known {
+			if !(*narrow)[name].Exists() {
+				delete(wide, name)
+			}
 		}
+		*narrow = wide
 	}
 }
 
