@@ -88,19 +88,34 @@ func (s *Session) RunRace(race Race) (ev *probe.Evidence, results []Result, move
 			go func() { <-running[i].done; sched.signal() }()
 		}
 		moves, err = sched.drive(r, race, running)
-		close(sched.free)
-		if err != nil { // the operations may never end
-			r.stop()
-			for _, res := range running {
-				res.base.close()
-			}
+		if err != nil {
+			sched.abandon(r, running)
 			return
 		}
+		close(sched.free)
 		for _, res := range running {
 			results = append(results, Result{res.value, res.err})
 		}
+		r.ev.Result = results // so that redact cleans them
 	})
 	return ev, results, moves, err
+}
+
+// abandon cuts the operations off, and gives them a moment to end before the state is restored.
+func (sc *schedule) abandon(r *run, running []*result) {
+	r.stop()
+	for _, res := range running {
+		res.base.close()
+	}
+	close(sc.free)
+	limit := time.After(MaxStall)
+	for _, res := range running {
+		select {
+		case <-res.done:
+		case <-limit:
+			return
+		}
+	}
 }
 
 func (sc *schedule) signal() {
