@@ -2,6 +2,7 @@ package verdict_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/redisatom/redisatom/fixture"
 	"github.com/redisatom/redisatom/fixture/fault"
@@ -174,15 +176,20 @@ func TestAWriteThatWasCutOffIsMissed(t *testing.T) {
 
 func TestAScriptSlowerThanTheReadTimeoutIsRepeated(t *testing.T) {
 	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
-		// The loop doubles until it outlasts the timeout, however fast the machine is.
-		for work := 2_000_000; ; work *= 2 {
-			fx := fixture.New(t, server, fixture.ClientOptions(func(o *redis.Options) { o.ReadTimeout, o.MaxRetries = 20*time.Millisecond, 100 }))
-			ev := fx.Run(script(`if redis.call('INCR', KEYS[1]) == 1 then for i = 1, ARGV[1] do end end`, work))
-			if v := verdict.Classify(ev, verdict.Contract{}); ev.After["a"].Int() != 1 {
-				assert.Equal(t, "HOLD repeated", outcome(v), "%v", v)
-				ran("EVAL", int(ev.After["a"].Int()))(t, ev)
-				return
-			}
+		fx := fixture.New(t, server, fixture.ClientOptions(func(o *redis.Options) { o.ReadTimeout, o.MaxRetries = 20*time.Millisecond, 1 }))
+		// The resend needs an open connection: a busy server answers no handshake.
+		patient := fx.Client().WithTimeout(time.Minute)
+		first, second := patient.Conn(), patient.Conn()
+		require.NoError(t, errors.Join(first.Ping(t.Context()).Err(), second.Ping(t.Context()).Err(), first.Close(), second.Close()))
+
+		var ev *probe.Evidence
+		for work := 4 << 20; work < 1<<29 && (ev == nil || ev.After["a"].Int() == 1); work *= 2 { // until it is slow enough
+			fx.Reset()
+			ev = fx.Run(script(`if redis.call('INCR', KEYS[1]) == 1 then for i = 1, ARGV[1] do end end`, work))
 		}
+
+		v := verdict.Classify(ev, verdict.Contract{})
+		assert.Equal(t, "HOLD repeated", outcome(v), "%v", v)
+		ran("EVAL", 2)(t, ev)
 	})
 }
