@@ -256,7 +256,9 @@ func (s *Session) Restore(checkpoint, overlay probe.State) error {
 			}
 		}
 		clear(s.mirror.drift)
-		maps.Copy(state, overlay)
+		for name, value := range overlay { // it drifts even if the key already holds it
+			state[name], s.mirror.drift[name] = value, true
+		}
 		return s.write(state)
 	})
 }
