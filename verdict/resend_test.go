@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -172,6 +173,19 @@ func TestAWriteThatWasCutOffIsMissed(t *testing.T) {
 		{name: "unless a later value replaces it", client: noRetries, faults: faults{fault.Cut()},
 			op: carelessly(inTurn(cmd{"SET", "a", "10:00"}), inTurn(cmd{"SET", "a", "10:01"})), want: "ACCEPT complete"},
 	})
+}
+
+func TestTheSameSlowWriteFromSeveralGoroutinesIsNoResend(t *testing.T) {
+	slowIncr := script(`for i = 1, 2000000 do end return redis.call('INCR', KEYS[1])`)
+	runAll(t, []scenario{{name: "four at once", want: "ACCEPT complete", after: probe.State{"a": str("8")}, check: ran("EVAL", 1),
+		op: func(ctx context.Context, rdb *redis.Client) (any, error) {
+			var wg sync.WaitGroup
+			for range 4 {
+				wg.Go(func() { _, _ = carelessly(slowIncr, slowIncr)(ctx, rdb) })
+			}
+			wg.Wait()
+			return nil, nil
+		}}})
 }
 
 func TestAScriptSlowerThanTheReadTimeoutIsRepeated(t *testing.T) {

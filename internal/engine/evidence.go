@@ -44,6 +44,7 @@ func (r *run) collect() {
 	s, ev := r.s, r.ev
 	var doubts []string
 	s.tap.Mu.Lock()
+	r.settleTimeouts()
 	ev.Steps = make([]probe.Step, len(r.steps))
 	for i, st := range r.steps {
 		ev.Steps[i] = r.publicStep(st)
@@ -261,6 +262,7 @@ func (r *run) assemble() {
 		r.doubt("the operation sent no request through the tap: %s", reason)
 	}
 	r.countRuns()
+	r.doubtUnmatchedTimeouts()
 	r.doubtOutsiders()
 	replay := r.newReplay()
 	ev.Explainer = replay.explain

@@ -1,14 +1,20 @@
 package engine
 
-import "github.com/redisatom/redisatom/internal/tap"
+import (
+	"time"
+
+	"github.com/redisatom/redisatom/internal/tap"
+)
 
 // pipeline is the requests that a client wrote before it read, and so sends
 // again together, answered or not. It is guarded by tap.Mu.
 type pipeline struct {
 	steps     []*step
-	suspected int          // how many of steps have been made suspects
-	doomed    *tap.Request // heads the batch that gave its client reason to send it again
-	lost      bool         // with its connection
+	suspected int           // how many of steps have been made suspects
+	doomed    *tap.Request  // heads the batch that gave its client reason to send it again
+	lost      bool          // with its connection
+	took      time.Duration // by its slowest reply
+	overtaken int           // how many of steps have come again on another connection
 }
 
 // pipelineOf joins two batches when they are large enough for a buffer to have split them.

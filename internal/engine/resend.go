@@ -11,7 +11,6 @@ import (
 	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	outcome "github.com/redisatom/redisatom/internal/result"
-	"github.com/redisatom/redisatom/internal/tap"
 	"github.com/redisatom/redisatom/probe"
 )
 
@@ -42,6 +41,9 @@ func (st *step) sameArgs(other *step) bool {
 // suspectOf notes a request that its client has reason to send again. The caller holds tap.Mu.
 func (r *run) suspectOf(st *step) {
 	reply := st.req.Reply
+	if !st.req.Blocks {
+		st.pipeline.took = max(st.pipeline.took, time.Since(st.req.SentAt))
+	}
 	switch {
 	case isNoScript(reply) && !st.req.Lost && st.first == nil && !r.s.scripts[st.script].cached:
 		st.suspect = true // it never ran, so what follows is no resend of it
@@ -94,22 +96,6 @@ func (r *run) earlier(st *step) *step {
 	return found
 }
 
-// overtakes reports whether the same write has been waiting on another
-// connection. Its client may have given up a moment before the tap learns it.
-func (r *run) overtakes(st *step) bool {
-	r.s.tap.Mu.Lock()
-	defer r.s.tap.Mu.Unlock()
-	for c := range r.conns {
-		if c == st.req.Conn || len(c.Pending()) == 0 {
-			continue
-		}
-		if head := c.Pending()[0]; !head.Blocks && time.Since(head.SentAt) > time.Millisecond {
-			return slices.ContainsFunc(c.Pending(), func(req *tap.Request) bool { return slices.Equal(req.Args, st.req.Args) })
-		}
-	}
-	return false
-}
-
 // resends is a run of resent writes, judged together: a pipeline that deletes
 // a key and builds it again is idempotent, though each of its commands is not.
 type resends struct {
@@ -126,8 +112,12 @@ func (w *wire) noteResend(st *step) {
 		r.s.tap.Quiesce(r.ctx.Done())
 	}
 	previous := r.earlier(st)
+	if previous == nil && len(r.conns) > 1 {
+		previous = r.slowTwin(st)
+		st.presumed = previous != nil
+	}
 	if previous != nil {
-		st.first = cmp.Or(previous.first, previous)
+		st.previous, st.first = previous, cmp.Or(previous.first, previous)
 	}
 	switch {
 	case !st.write || st.inMulti:
@@ -150,7 +140,7 @@ func (w *wire) noteResend(st *step) {
 		}
 	}
 	r.s.tap.Mu.Lock()
-	w.resends.lost = w.resends.lost || previous.pipeline.lost
+	w.resends.lost = w.resends.lost || previous.pipeline.lost || st.presumed
 	r.s.tap.Mu.Unlock()
 	w.resends.steps = append(w.resends.steps, st)
 }

@@ -25,7 +25,9 @@ type step struct {
 	debugged  bool
 	losses    []*armed // the faults that wait for its reply
 
-	first    *step // the step that this one sends again
+	previous *step // the step that this one sends again
+	first    *step // and the one that began that chain
+	presumed bool  // previous was slow, and not yet known to be lost
 	suspect  bool
 	follows  *step // it counts as sent again only after this one was
 	resent   bool
