@@ -106,7 +106,8 @@ func (t tracer) merge(real []probe.Call, copied []copyCall, ending *probe.Error)
 	return calls
 }
 
-var luaPrefix = regexp.MustCompile(`^(@?user_(script|function): ?\d+: )+`)
+// luaPrefix matches a position. Redis 6.2 names the copy's pcall as "=[C]".
+var luaPrefix = regexp.MustCompile(`^((@?user_(script|function)|=\[C\]): ?-?\d+: )+`)
 
 // guess does without a copy: it places a call where only one site can have
 // made it, and takes the failing line from the error.

@@ -2,6 +2,7 @@ package lua
 
 import (
 	_ "embed"
+	"slices"
 	"strings"
 
 	"github.com/redisatom/redisatom/internal/resp"
@@ -19,7 +20,7 @@ func Instrument(src string) string {
 	ts := scan(src)
 	before, after := map[int]string{}, map[int]string{}
 	for i, t := range ts {
-		if previous := ts.at(i - 1).text; isAPI(t.text) && previous != "." && previous != ":" && ts.mayReachCall(i) {
+		if ts.mayReachCall(i) {
 			before[i], after[i] = before[i]+"__ra_api(", ")"+after[i]
 		}
 		// A tail call would leave no line to report.
@@ -37,21 +38,23 @@ func Instrument(src string) string {
 	return out.String() + src[copied:]
 }
 
-// mayReachCall reports whether the API table at i is used for call or pcall,
-// or is handed on as a value.
+// mayReachCall reports whether the variable at i is used for call or pcall, or
+// is the API table handed on as a value. The copy leaves other tables as they are.
 func (ts tokens) mayReachCall(i int) bool {
-	switch next := ts.at(i + 1).text; next {
-	case ".":
-		return ts.at(i+2).text == "call" || ts.at(i+2).text == "pcall"
-	case "[":
-		return true
-	case "=", ":", "(", "in":
+	switch next := ts.at(i + 1).text; {
+	case !ts[i].isName() || slices.Contains([]string{".", ":", "function"}, ts.at(i-1).text):
 		return false
-	}
-	if ts.at(i-1).text == "=" {
+	case next == ".":
+		return ts.at(i+2).text == "call" || ts.at(i+2).text == "pcall"
+	case !isAPI(ts[i].text) || slices.Contains([]string{"=", ":", "(", "in"}, next):
+		return false
+	case next == "[":
 		return true
 	}
-	// An argument, unless this list declares parameters.
+	if slices.Contains([]string{"or", "and", "return"}, ts.at(i-1).text) {
+		return true
+	}
+	// It is assigned, or an argument, unless this list declares parameters.
 	open := i - 1
 	for ts.at(open).text == "," && ts.at(open-1).isName() {
 		open -= 2
@@ -60,7 +63,7 @@ func (ts tokens) mayReachCall(i int) bool {
 	for ts.at(name-1).text == "." || ts.at(name-1).text == ":" {
 		name -= 2
 	}
-	return ts.at(open).text == "(" && ts.at(name).text != "function" && ts.at(name-1).text != "function"
+	return ts.at(open).text == "=" || ts.at(open).text == "(" && ts.at(name).text != "function" && ts.at(name-1).text != "function"
 }
 
 // callEnd returns the last token of a call such as a.b[c](d) that starts at i, or 0.

@@ -25,7 +25,8 @@ local function __ra_run(protected, ...)
 end
 local function __ra_call(...) return (__ra_run(false, ...)) end
 local function __ra_pcall(...) return (__ra_run(true, ...)) end
+local function __ra_server() return server end
 local function __ra_api(api)
-  if api ~= redis then return api end
+  if type(api) ~= 'table' or api ~= redis and api ~= select(2, pcall(__ra_server)) then return api end
   return setmetatable({call = __ra_call, pcall = __ra_pcall}, {__index = api})
 end

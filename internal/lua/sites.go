@@ -30,6 +30,8 @@ func Sites(src string) (sites []Site) {
 		what, last := ts.resolve(i, meaning)
 		switch next := ts.at(last + 1); {
 		case what == "":
+		case what == "api" && next.text == "=" && ts.at(i-1).text == "local" && ts.at(i+2).text == "{" && !ts.mentionsAPI(i+2):
+			delete(meaning, ts[i].text) // the script's own table
 		case what != "api" && (next.text == "(" || next.isString()):
 			sites = append(sites, ts.site(next.line, last+1, what == "pcall"))
 		case what != "api" && ts.at(i-1).text == "(" && ts.at(i-2).text == "pcall":
@@ -42,6 +44,11 @@ func Sites(src string) (sites []Site) {
 		i = last
 	}
 	return sites
+}
+
+// mentionsAPI reports whether the API is named between the bracket at open and its match.
+func (ts tokens) mentionsAPI(open int) bool {
+	return slices.ContainsFunc(ts[open:ts.closing(open)], func(t token) bool { return isAPI(t.text) })
 }
 
 // resolve reads the name at i as "api", "call", "pcall" or nothing, and returns its last token.

@@ -2,6 +2,7 @@ package vary
 
 import (
 	"cmp"
+	"encoding/json"
 	"maps"
 	"math"
 	"regexp"
@@ -44,9 +45,22 @@ func parse(s string) float64 {
 	return value
 }
 
+// sortMembers puts a JSON document in one form, since cjson's order is arbitrary.
+func sortMembers(cell string) string {
+	if !strings.HasPrefix(cell, "{") && !strings.HasPrefix(cell, "[") || isBinary(cell) || !json.Valid([]byte(cell)) {
+		return cell
+	}
+	var doc any
+	decoder := json.NewDecoder(strings.NewReader(cell))
+	decoder.UseNumber()
+	_ = decoder.Decode(&doc) // it is valid
+	sorted, _ := json.Marshal(doc)
+	return string(sorted)
+}
+
 func (m *Masks) shape(cells ...string) (s shape) {
 	for _, cell := range cells {
-		cell = m.hide(streamID.ReplaceAllString(dateTime.ReplaceAllString(cell, "*"), "$1"))
+		cell = m.hide(streamID.ReplaceAllString(dateTime.ReplaceAllString(sortMembers(cell), "*"), "$1"))
 		s.skeleton += decimal.ReplaceAllStringFunc(cell, func(n string) string {
 			s.numbers = append(s.numbers, number{text: n, value: parse(n)})
 			return "#"
@@ -57,7 +71,7 @@ func (m *Masks) shape(cells ...string) (s shape) {
 
 func (m *Masks) resultShape(rendered string) shape {
 	var durations []number
-	rendered = eachBinary(rendered, func(raw string) string { return strconv.Quote(m.hide(raw)) })
+	rendered = eachBinary(sortQuoted(rendered), func(raw string) string { return strconv.Quote(m.hide(raw)) })
 	s := m.shape(duration.ReplaceAllStringFunc(dateTime.ReplaceAllString(rendered, "*"), func(text string) string {
 		d, _ := time.ParseDuration(text)
 		durations = append(durations, number{text, d.Seconds(), true})
@@ -151,8 +165,8 @@ func (m *Masks) shapes(run, other Run) map[string][]shape {
 		if changed && keyspace.Value(twin).SameContent(keyspace.Value(c.After)) && expiries(twin) == expiries(c.After) {
 			continue
 		}
-		if !changed && c.TTLOnly() && expiries(c.Before) == expiries(c.After) {
-			continue // a refresh within the same millisecond cannot be seen
+		if !changed && Refreshed(c) {
+			continue
 		}
 		label := m.label(c.Key)
 		byLabel[label] = append(byLabel[label], m.changeShape(label, c))
@@ -164,6 +178,17 @@ func (m *Masks) shapes(run, other Run) map[string][]shape {
 		slices.SortFunc(shapes, compareShapes)
 	}
 	return byLabel
+}
+
+// Refreshed reports whether a change only renews a TTL to about what it was.
+// Whether that shows at all is up to the clock.
+func Refreshed(c probe.Change) bool {
+	return c.TTLOnly() && expiries(c.Before) == expiries(c.After) && !movedTTL(c)
+}
+
+func movedTTL(c probe.Change) bool {
+	short, long := min(c.Before.TTL(), c.After.TTL()), max(c.Before.TTL(), c.After.TTL())
+	return short > 0 && long-short > max(time.Second, long/4)
 }
 
 // expiries says whether a key has a TTL, and how many of its fields do.
@@ -199,6 +224,25 @@ func (m *Masks) Differ(a, b Run) (labels []string) {
 	for _, label := range slices.Sorted(maps.Keys(keysOf(x, y))) {
 		if !slices.EqualFunc(x[label], y[label], func(p, q shape) bool { return m.alike(p, q, w) }) {
 			labels = append(labels, label)
+		}
+	}
+	labels = append(labels, m.extendedInOne(a, b)...)
+	slices.Sort(labels)
+	return slices.Compact(labels)
+}
+
+// extendedInOne lists the keys that both runs changed, where one moved the TTL far and the other left it.
+func (m *Masks) extendedInOne(a, b Run) (labels []string) {
+	theirs := make(map[string]probe.Change, len(b.Changes))
+	for _, c := range b.Changes {
+		theirs[c.Key] = c
+	}
+	kept := func(c probe.Change) bool {
+		return c.Before.TTL() > 0 && keyspace.Value(c.Before).Expiry().Equal(keyspace.Value(c.After).Expiry())
+	}
+	for _, c := range a.Changes {
+		if other, both := theirs[c.Key]; both && (kept(c) && movedTTL(other) || movedTTL(c) && kept(other)) {
+			labels = append(labels, m.label(c.Key))
 		}
 	}
 	return labels

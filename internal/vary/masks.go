@@ -28,12 +28,14 @@ type Run struct {
 // Masks is what has been learnt. The zero value knows only the clock.
 type Masks struct {
 	mu       sync.RWMutex
-	stable   map[string]bool // words and binary values that alike runs share
-	forms    []form          // of the words that they do not
-	binary   bool            // a binary value varied
-	numbered bool            // a number in a key's name did
+	stable   map[string]bool     // words and binary values that alike runs share
+	forms    []form              // of the words that they do not
+	binary   bool                // a binary value varied
+	numbered bool                // a number in a key's name did
+	short    [shortestToken]bool // so did a word of this length, which elsewhere is too short to hide
 	spread   map[place]float64
 	loose    map[string]bool // labels of keys whose content varies beyond that
+	wanders  map[string]bool // labels of keys that hold a number with a spread
 	noisy    map[int]bool    // operations whose result does
 }
 
@@ -62,6 +64,7 @@ func (m *Masks) Learn(runs ...Run) {
 	defer m.mu.Unlock()
 	if m.stable == nil {
 		m.stable, m.spread, m.loose, m.noisy = map[string]bool{}, map[place]float64{}, map[string]bool{}, map[int]bool{}
+		m.wanders = map[string]bool{}
 	}
 	seen := map[string]int{}
 	for _, run := range runs {
@@ -81,15 +84,29 @@ func (m *Masks) Learn(runs ...Run) {
 		}
 	}
 	m.learnForms(varying)
-	for _, step := range runs[0].Evidence.Steps {
-		for _, key := range slices.Concat(step.Keys, calledKeys(step)) {
-			m.numbered = m.numbered || slices.ContainsFunc(word.FindAllString(m.hide(key), -1), func(w string) bool {
-				return !m.stable[w] && counted.MatchString(w) && digits.MatchString(w)
-			})
+	for _, run := range runs {
+		for _, step := range run.Evidence.Steps {
+			for _, key := range slices.Concat(step.Keys, calledKeys(step)) {
+				m.learnName(key)
+			}
 		}
 	}
 	for _, other := range runs[1:] {
 		m.learnRest(runs[0], other)
+	}
+}
+
+// learnName notes what still varies in a key's name once its tokens are hidden.
+func (m *Masks) learnName(key string) {
+	_, bare := keyspace.Locate(key, -1)
+	for _, w := range word.FindAllString(m.hide(dateTime.ReplaceAllString(bare, "*")), -1) {
+		switch {
+		case m.stable[w]:
+		case counted.MatchString(w):
+			m.numbered = m.numbered || digits.MatchString(w)
+		case len(w) < shortestToken && !strings.ContainsAny(w[len(w)-1:], "-_/"): // not the prefix of a token
+			m.short[len(w)] = true
+		}
 	}
 }
 
@@ -132,7 +149,7 @@ func commonPrefix(a, b string) (n int) {
 
 // learnRest learns how far numbers wander, and gives up on what differs otherwise.
 func (m *Masks) learnRest(a, b Run) {
-	w := newWindow(a, b)
+	w, wandered := newWindow(a, b), false
 	learn := func(x, y shape) bool {
 		if x.skeleton != y.skeleton {
 			return false
@@ -140,6 +157,7 @@ func (m *Masks) learnRest(a, b Run) {
 		for i := range x.numbers {
 			if at := (place{x.skeleton, i}); !w.explains(x.numbers[i], y.numbers[i]) {
 				m.spread[at] = max(m.spread[at], math.Abs(x.numbers[i].value-y.numbers[i].value))
+				wandered = true
 			}
 		}
 		return true
@@ -151,9 +169,10 @@ func (m *Masks) learnRest(a, b Run) {
 	}
 	x, y := m.shapes(a, b), m.shapes(b, a)
 	for label := range keysOf(x, y) {
-		if !slices.EqualFunc(x[label], y[label], learn) {
+		if wandered = false; !slices.EqualFunc(x[label], y[label], learn) {
 			m.loose[label] = true
 		}
+		m.wanders[label] = m.wanders[label] || wandered
 	}
 }
 
@@ -172,13 +191,13 @@ func vocabulary(run Run) map[string]bool {
 				words[cell] = true
 				continue
 			}
-			for _, w := range word.FindAllString(dateTime.ReplaceAllString(cell, ""), -1) {
+			for _, w := range word.FindAllString(dateTime.ReplaceAllString(sortMembers(cell), ""), -1) {
 				words[w] = true
 			}
 		}
 	}
 	for _, rendered := range run.Results {
-		add(eachBinary(duration.ReplaceAllString(rendered, ""), func(raw string) string { words[raw] = true; return "" }))
+		add(eachBinary(duration.ReplaceAllString(sortQuoted(rendered), ""), func(raw string) string { words[raw] = true; return "" }))
 	}
 	for _, step := range run.Evidence.Steps {
 		if step.Script != "" {
@@ -189,6 +208,9 @@ func vocabulary(run Run) map[string]bool {
 		for _, call := range step.Calls {
 			add(call.Args...)
 		}
+	}
+	for _, message := range run.Evidence.Published {
+		add(message.Channel, message.Payload)
 	}
 	for _, c := range run.Changes {
 		add(c.Key)
@@ -210,6 +232,16 @@ func eachBinary(rendered string, replace func(raw string) string) string {
 	return quoted.ReplaceAllStringFunc(rendered, func(literal string) string {
 		if raw, err := strconv.Unquote(literal); err == nil && isBinary(raw) {
 			return replace(raw)
+		}
+		return literal
+	})
+}
+
+// sortQuoted sorts the JSON documents that a rendered result quotes.
+func sortQuoted(rendered string) string {
+	return quoted.ReplaceAllStringFunc(rendered, func(literal string) string {
+		if raw, err := strconv.Unquote(literal); err == nil && sortMembers(raw) != raw {
+			return strconv.Quote(sortMembers(raw))
 		}
 		return literal
 	})
@@ -247,6 +279,9 @@ func (m *Masks) Label(key string) string {
 func (m *Masks) label(key string) string {
 	db, bare := keyspace.Locate(key, -1)
 	label := word.ReplaceAllStringFunc(m.hide(dateTime.ReplaceAllString(bare, "*")), func(w string) string {
+		if len(w) < shortestToken && m.short[len(w)] && !m.stable[w] {
+			return "*"
+		}
 		return digits.ReplaceAllStringFunc(w, func(n string) string {
 			if len(n) >= 9 && nearNow(parse(n)) || !m.stable[w] && m.numbered {
 				return "*"
@@ -258,6 +293,14 @@ func (m *Masks) label(key string) string {
 		return keyspace.Qualify(db, label)
 	}
 	return label
+}
+
+// Blurred reports whether a key varies so that Differ can miss a change in it.
+func (m *Masks) Blurred(key string) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	label := m.label(key)
+	return m.loose[label] || m.wanders[label]
 }
 
 // Unstable lists what varies too freely to be compared in full.

@@ -24,7 +24,7 @@ func (s *faultSearch) cases() []*faultCase {
 	shared := s.labs[0].session.Shared()
 	if shared {
 		s.leaveOut("on a URL server: what scripts do to undeclared keys or read as numbers, and a cold script cache")
-	} else if len(s.healthy.Evidence.Scripts) > 0 && slices.ContainsFunc(s.healthy.points, func(p point) bool { return p.step.Name() != "FCALL" && p.step.Script != "" }) {
+	} else if slices.ContainsFunc(s.healthy.points, func(p point) bool { return strings.HasPrefix(p.step.Name(), "EVAL") }) {
 		all = append(all, &faultCase{name: "cold-cache", words: "the script cache is cold", faults: []inject.Fault{{Kind: inject.FlushScripts}}})
 	}
 	var unasked []string
@@ -151,7 +151,9 @@ func (s *faultSearch) denialCases() (all []*faultCase) {
 		commands[commandName(p.step)] = true
 	}
 	for _, name := range sortedKeys(commands) {
-		if !s.labs[0].session.Table()[name].Known || strings.HasPrefix(name, "EVALSHA") || name == "QUIT" || name == "RESET" {
+		// No code can clean a connection that may not be cleaned.
+		cleans := slices.Contains([]string{"QUIT", "RESET", "UNWATCH", "DISCARD"}, name)
+		if !s.labs[0].session.Table()[name].Known || strings.HasPrefix(name, "EVALSHA") || cleans {
 			continue
 		}
 		all = append(all, &faultCase{
@@ -202,6 +204,7 @@ func (s *faultSearch) argumentCases() (all []*faultCase) {
 		set := func(i int, value string) func([]string) []string {
 			return func(args []string) []string { args[i] = value; return args }
 		}
+		isTTL := func(arg string) bool { return ttls[p.index][arg] || ttls[p.index][arg+"000"] }
 		if at := ttlArgument(p.step.Name(), p.step.Args); at > 0 {
 			add("zero-ttl", "the TTL is 0", set(at, "0"))
 		}
@@ -212,8 +215,10 @@ func (s *faultSearch) argumentCases() (all []*faultCase) {
 				continue
 			}
 			add(name+"-not-a-number", words+" is not a number", set(i, notANumber))
-			if ttls[p.index][p.step.Args[i]] || ttls[p.index][p.step.Args[i]+"000"] {
+			if isTTL(p.step.Args[i]) {
 				add(name+"-zero-ttl", "the TTL in "+words+" is 0", set(i, "0"))
+			} else if len(ttls[p.index]) > 0 && !slices.ContainsFunc(p.step.Args[3:], isTTL) { // the script may compute it
+				add(name+"-zero", words+" is 0", set(i, "0"))
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package explore
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -68,6 +69,9 @@ type target struct {
 
 func searchFaults(op fixture.Op) func(*exploration) error {
 	return func(x *exploration) (err error) {
+		if op == nil {
+			return errors.New("it was given a nil operation")
+		}
 		s := &faultSearch{exploration: x, op: op}
 		if s.healthy, err = s.learn(x.labs[0]); err != nil {
 			return err
@@ -138,6 +142,17 @@ func (s *faultSearch) try(l *lab, c *faultCase) ([]found, error) {
 
 func (s *faultSearch) attempt(l *lab, c *faultCase) (*trial, []harm, error) {
 	t, err := s.run(l, c)
+	// A key that is named after the clock may have moved on since the healthy run.
+	for tries := 0; err == nil && tries < 3 && c.key != nil && !c.key.varies; tries++ {
+		moved := s.successor(t)
+		if moved == "" {
+			break
+		}
+		again, key := *c, *c.key
+		again.key, key.key = &key, moved
+		c = &again
+		t, err = s.run(l, c)
+	}
 	if err != nil {
 		return nil, nil, err
 	}
@@ -148,6 +163,23 @@ func (s *faultSearch) attempt(l *lab, c *faultCase) (*trial, []harm, error) {
 	}
 	return t, harms, nil
 }
+
+// successor names the key that a run used where the healthy run used the
+// fault's target, if the run passed the target by.
+func (s *faultSearch) successor(t *trial) string {
+	if engine.Named(t.Evidence)[t.key] {
+		return ""
+	}
+	known, digits := engine.Named(s.healthy.Evidence), func(key string) string { return numeral.ReplaceAllString(key, "0") }
+	for _, key := range sortedKeys(engine.Named(t.Evidence)) {
+		if !known[key] && digits(key) == digits(t.key) {
+			return key
+		}
+	}
+	return ""
+}
+
+var numeral = regexp.MustCompile(`\d+`)
 
 func (s *faultSearch) run(l *lab, c *faultCase) (*trial, error) {
 	t, start := &trial{faultCase: c}, time.Now()

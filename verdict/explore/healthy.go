@@ -48,14 +48,20 @@ type use struct {
 
 func (h *healthy) uses() (all []use) {
 	for _, p := range h.points {
-		if p.step.Script == "" || len(p.step.Calls) == 0 {
-			all = append(all, use{p.index, p.step.Name(), p.step.Args, p.step.Keys, p.step.Write, p.step.Script != ""})
+		all = append(all, usesOf(p.index, p.step)...)
+	}
+	return all
+}
+
+// usesOf lists what a step's script was seen to run, or else the step itself.
+func usesOf(point int, step probe.Step) (all []use) {
+	for _, call := range step.Calls {
+		if call.Outcome != probe.NotRun && call.Outcome != probe.Unseen {
+			all = append(all, use{point, command.Name(call.Args), call.Args, call.Keys, call.Write, true})
 		}
-		for _, call := range p.step.Calls {
-			if call.Outcome != probe.NotRun && call.Outcome != probe.Unseen {
-				all = append(all, use{p.index, command.Name(call.Args), call.Args, call.Keys, call.Write, true})
-			}
-		}
+	}
+	if len(all) == 0 {
+		return []use{{point, step.Name(), step.Args, step.Keys, step.Write, step.Script != ""}}
 	}
 	return all
 }

@@ -6,10 +6,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/engine"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/result"
 	"github.com/redisatom/redisatom/internal/text"
+	"github.com/redisatom/redisatom/internal/vary"
 	"github.com/redisatom/redisatom/probe"
 	"github.com/redisatom/redisatom/verdict"
 )
@@ -56,7 +58,6 @@ type symptoms struct {
 	failure    *site    // the first command that failed
 	differ     []string // the keys that did not end as in the healthy run
 	stayed     bool
-	wrote      bool // the healthy run did
 	sameResult bool
 	answers    string // the two results, in words
 }
@@ -66,12 +67,14 @@ func (s *faultSearch) judge(t *trial) (harms []harm) {
 	if doubts := slices.DeleteFunc(slices.Clone(ev.Doubts), func(d string) bool { return strings.Contains(d, "did not fire") }); len(doubts) > 0 {
 		return []harm{{class: untrusted, site: site{name: strings.Split(t.name, "/")[0]}, certain: true}}
 	}
+	if len(ev.Swallowed) > 0 {
+		ev.Explain() // only the trace says which call it was
+	}
 	reference := s.healthy.reference.Load()
 	y := symptoms{
 		trial: t, told: ev.Error, failure: s.firstFailure(ev),
 		differ:     slices.DeleteFunc(s.masks.Differ(reference.Run, t.Run), func(label string) bool { return s.onlyLeased(t, label) }),
-		stayed:     len(ev.Published) > 0 || slices.ContainsFunc(t.Changes, func(c probe.Change) bool { return !s.leased(c) }),
-		wrote:      len(reference.Changes) > 0 || len(reference.Evidence.Published) > 0,
+		stayed:     len(ev.Published) > 0 || slices.ContainsFunc(t.Changes, func(c probe.Change) bool { return !s.leased(c) && !t.refreshed(c) }),
 		sameResult: ev.Error == nil && s.masks.SameResult(reference.Run, t.Run, 0),
 		answers:    fmt.Sprintf("the caller got %s, where a healthy run gives %s", t.results[0].short(), reference.results[0].short()),
 	}
@@ -106,7 +109,7 @@ func (s *faultSearch) judgeAgainstHealthy(y symptoms) *harm {
 	complete, honest := len(y.differ) == 0, y.told != nil && y.told.Connection
 	resent := s.resendSite(y.Evidence)
 	switch repeated := slices.IndexFunc(y.Evidence.Steps, func(step probe.Step) bool { return step.Repeated }); {
-	case !complete && y.stayed && repeated >= 0:
+	case repeated >= 0 && (!complete && y.stayed || s.addsToBlurred(y.Evidence.Steps[repeated])):
 		return &harm{class: twice, site: s.stepSite(y.Evidence.Steps[repeated]), effect: verdict.Repeated}
 	case !complete && y.stayed:
 		return s.partial(y)
@@ -129,7 +132,7 @@ func (s *faultSearch) judgeAlone(y symptoms) *harm {
 	complete := len(y.differ) == 0 || y.faultCase.key != nil && y.change == nil && slices.Equal(y.differ, []string{y.faultCase.key.label})
 	refused := !y.sameResult && y.told == nil && result.Refusing(y.results[0].value())
 	switch {
-	case !y.stayed && y.failure != nil && y.sameResult && !complete:
+	case !y.stayed && y.failure != nil && y.sameResult && len(y.differ) > 0:
 		return y.misledThoughUndone()
 	case !y.stayed:
 		return nil
@@ -139,8 +142,75 @@ func (s *faultSearch) judgeAlone(y symptoms) *harm {
 		return y.misledThoughDone()
 	case y.told != nil, !complete && y.failure != nil && (y.failure.write || refused), !complete && y.typed && refused:
 		return s.partial(y)
+	case refused && !complete && (y.overdrawn() || s.stoppedShort(y)):
+		return s.partial(y)
 	}
 	return nil
+}
+
+// refreshed reports whether a change is no more than a TTL that was renewed,
+// or that was put on the spoilt value in place of the one that it had.
+func (t *trial) refreshed(c probe.Change) bool {
+	return vary.Refreshed(c) || c.Key == t.key && c.TTLOnly() && c.Before.TTL() > 0 && c.After.TTL() > 0
+}
+
+// overdrawn reports whether the operation took from a counter that was not there.
+func (y symptoms) overdrawn() bool {
+	return slices.ContainsFunc(y.Changes, func(c probe.Change) bool {
+		negative := func(before, after string) bool { return before == "" && strings.HasPrefix(after, "-") }
+		before, overdrawn := c.Before.Fields(), negative(c.Before.Text(), c.After.Text())
+		for field, value := range c.After.Fields() {
+			overdrawn = overdrawn || negative(before[field], value)
+		}
+		return c.Key == y.trial.key && overdrawn
+	})
+}
+
+// stoppedShort reports whether a run that answered with a refusal made the
+// healthy run's first writes and not its last. A path with writes of its own is
+// another outcome, and so is one that only clears away, or that finds nothing.
+func (s *faultSearch) stoppedShort(y symptoms) bool {
+	healthy := s.healthy.reference.Load()
+	done, all := s.writes(y.Evidence), s.writes(healthy.Evidence)
+	return y.results[0].value() != nil && !result.Refusing(healthy.results[0].value()) &&
+		len(done) < len(all) && slices.Equal(done, all[:len(done)]) &&
+		slices.ContainsFunc(y.Changes, func(c probe.Change) bool {
+			return !s.leased(c) && !c.TTLOnly() && size(c.After) >= max(size(c.Before), 1)
+		})
+}
+
+func size(v probe.Value) int {
+	if v.Type() == keyspace.String {
+		return 1
+	}
+	return len(v.Items()) + len(v.Fields()) + len(v.Scores()) + len(v.Entries())
+}
+
+// writes lists a run's writing commands, each with its keys.
+func (s *faultSearch) writes(ev *probe.Evidence) (all []string) {
+	for _, step := range ev.Steps {
+		for _, u := range usesOf(0, step) {
+			if u.write && !command.IsScript(u.name) {
+				all = append(all, u.name+" "+text.Join(u.keys, " ", s.masks.Label))
+			}
+		}
+	}
+	return all
+}
+
+// addsToBlurred reports whether a step adds to a value that comparisons cannot
+// vouch for, such as a sum of durations. Run again, it has added twice.
+func (s *faultSearch) addsToBlurred(step probe.Step) bool {
+	replaced := map[string]bool{}
+	for _, u := range usesOf(0, step) {
+		for _, key := range u.keys {
+			if (isCounter(u.name) || u.name == "APPEND") && !replaced[key] && s.masks.Blurred(key) {
+				return true
+			}
+			replaced[key] = replaced[key] || u.name == "DEL" || u.name == "SET"
+		}
+	}
+	return false
 }
 
 func (y symptoms) site() site {
@@ -207,33 +277,50 @@ func (s *faultSearch) stepSite(step probe.Step) site {
 }
 
 // firstFailure finds the first command that failed, and was neither tolerated
-// nor a NOSCRIPT that the client made up for. A failed write comes before a failed read.
+// nor made up for. A failed write comes before a failed read.
 func (s *faultSearch) firstFailure(ev *probe.Evidence) *site {
 	var sites []site
 	counts := func(err probe.Error) bool { return !slices.Contains(s.tolerate, err.Code) }
-	for _, step := range ev.Steps {
-		for _, call := range step.Calls {
-			if call.Outcome == probe.Swallowed && counts(*call.Error) {
+	traced := false
+	for at, step := range ev.Steps {
+		for i, call := range step.Calls {
+			if call.Outcome != probe.Swallowed {
+				continue
+			}
+			mended := slices.ContainsFunc(step.Calls[i+1:], func(later probe.Call) bool {
+				return later.Outcome == probe.Stayed && slices.Equal(later.Args, call.Args)
+			})
+			if traced = true; counts(*call.Error) && !mended {
 				sites = append(sites, site{fmt.Sprintf("line-%d", call.Line), step.Script, call.Line, call.Write})
 			}
+		}
+		if step.Name() == "EXEC" && step.Outcome != "" && step.Outcome.Value() == nil && !slices.ContainsFunc(ev.Steps[at+1:], carriesOn) {
+			sites = append(sites, site{name: "aborted-EXEC", write: true})
 		}
 		i := slices.IndexFunc(step.Errors, counts)
 		if i < 0 || step.Handshake || step.Errors[i].Code == "NOSCRIPT" && !step.Pipelined && !step.Queued {
 			continue
 		}
-		at := s.stepSite(step)
-		if at.line = step.Errors[i].Line; at.line > 0 {
-			at.name = fmt.Sprintf("line-%d", at.line)
+		if slices.ContainsFunc(ev.Steps[at+1:], func(later probe.Step) bool {
+			return later.Outcome != "" && len(later.Errors) == 0 && slices.Equal(later.Args, step.Args)
+		}) {
+			continue
 		}
-		sites = append(sites, at)
+		failed := s.stepSite(step)
+		if failed.line = step.Errors[i].Line; failed.line > 0 {
+			failed.name = fmt.Sprintf("line-%d", failed.line)
+		}
+		sites = append(sites, failed)
 	}
-	if len(sites) == 0 && slices.ContainsFunc(ev.Swallowed, counts) {
+	if len(sites) == 0 && !traced && slices.ContainsFunc(ev.Swallowed, counts) {
 		return &site{name: "swallowed", write: true}
 	} else if len(sites) == 0 {
 		return nil
 	}
 	return &sites[max(slices.IndexFunc(sites, func(at site) bool { return at.write }), 0)]
 }
+
+func carriesOn(step probe.Step) bool { return !step.Handshake && step.Name() != "UNWATCH" }
 
 // resendSite finds a write whose resend was answered otherwise than its first run.
 func (s *faultSearch) resendSite(ev *probe.Evidence) *site {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -12,6 +13,7 @@ import (
 	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/text"
+	"github.com/redisatom/redisatom/internal/vary"
 	"github.com/redisatom/redisatom/probe"
 )
 
@@ -74,7 +76,9 @@ func (s *faultSearch) valueCases(targets []*target, uses map[string][]use) []*fa
 		case keyspace.Stream:
 			k.streamFaults()
 		}
-		if k.before.Exists() && (k.isRead() || k.before.TTL() > 0) {
+		if k.usedBy(k.waitsLong) {
+			s.leaveOut("%s missing, since the operation would wait for it", k.label())
+		} else if k.before.Exists() && (k.isRead() || k.before.TTL() > 0) {
 			k.add("missing", "", k.label()+" is missing", func(probe.Value) probe.Value { return probe.Absent() })
 		}
 	}
@@ -97,6 +101,21 @@ func (k keyFaults) kind() string {
 }
 
 func (k keyFaults) usedBy(match func(use) bool) bool { return slices.ContainsFunc(k.uses, match) }
+
+// waitsLong reports whether a command would block on a missing key for over a second.
+func (k keyFaults) waitsLong(u use) bool {
+	if u.byScript || u.name == "XREADGROUP" || !k.labs[0].session.Table().Blocks(u.name, u.args) {
+		return false
+	}
+	at, second := len(u.args)-1, 1.0
+	if strings.HasSuffix(u.name, "MPOP") {
+		at = 1
+	} else if u.name == "XREAD" {
+		at, second = 1+slices.IndexFunc(u.args, func(arg string) bool { return strings.EqualFold(arg, "BLOCK") }), 1000
+	}
+	timeout, _ := strconv.ParseFloat(u.args[at], 64)
+	return timeout == 0 || timeout > second
+}
 
 // isRead reports whether any command's reply can depend on the key.
 func (k keyFaults) isRead() bool {
@@ -130,8 +149,9 @@ func spoilings(sample, counter string) (all []spoiling) {
 	isJSON := strings.HasPrefix(strings.TrimSpace(sample), "{") || strings.HasPrefix(strings.TrimSpace(sample), "[")
 	switch {
 	case isJSON && json.Valid([]byte(sample)):
-		return []spoiling{{"malformed", "json", "holds broken JSON", strings.TrimSpace(sample)[:len(strings.TrimSpace(sample))-1]}}
-	case notNumber != nil && counter == "":
+		broken := spoiling{"malformed", "json", "holds broken JSON", strings.TrimSpace(sample)[:len(strings.TrimSpace(sample))-1]}
+		return append([]spoiling{broken}, memberSpoilings(sample)...)
+	case notNumber != nil && counter == "" && sample != "": // what is absent may be read as a number when it is there
 		return nil
 	}
 	all = []spoiling{{"malformed", "text", "holds text in place of a number", notANumber}}
@@ -142,6 +162,29 @@ func spoilings(sample, counter string) (all []spoiling) {
 		all = append(all,
 			spoiling{"overflow", "max", "holds the largest integer", strconv.FormatInt(math.MaxInt64, 10)},
 			spoiling{"overflow", "min", "holds the smallest integer", strconv.FormatInt(math.MinInt64, 10)})
+	}
+	return all
+}
+
+// memberSpoilings drops each member of a JSON object, and spoils those that are numbers.
+func memberSpoilings(sample string) (all []spoiling) {
+	var doc map[string]json.RawMessage
+	if json.Unmarshal([]byte(sample), &doc) != nil {
+		return nil
+	}
+	names := sortedKeys(doc)
+	for _, name := range names[:min(len(names), mostFields)] {
+		detail, edited := "json/"+unsafeInName.ReplaceAllString(vary.Plain(name, "ID"), "_"), maps.Clone(doc)
+		add := func(class, words string) {
+			value, _ := json.Marshal(edited) // of what was just decoded
+			all = append(all, spoiling{class, detail, fmt.Sprintf(words, text.Word(name)), string(value)})
+		}
+		if _, err := strconv.ParseFloat(string(doc[name]), 64); err == nil {
+			edited[name] = json.RawMessage(strconv.Quote(notANumber))
+			add("malformed", "holds JSON whose %s is not a number")
+		}
+		delete(edited, name)
+		add("missing", "holds JSON without its %s")
 	}
 	return all
 }
@@ -256,7 +299,7 @@ func (k keyFaults) memberFaults() {
 	for _, end := range ends {
 		index := func(items []string) int { return map[string]int{"last": len(items) - 1}[end] }
 		for _, bad := range spoilings(items[index(items)], "") {
-			if bad.class != "malformed" || !k.readsValues() {
+			if bad.class == "overflow" || !k.readsValues() {
 				continue
 			}
 			k.add(bad.class, end+"/"+bad.detail, fmt.Sprintf("the %s item of %s %s", end, k.label(), bad.words), func(original probe.Value) probe.Value {
@@ -276,6 +319,12 @@ func (k keyFaults) memberFaults() {
 	for _, u := range k.uses {
 		if len(u.args) > 2 && slices.Contains([]string{"ZSCORE", "ZRANK", "ZREVRANK", "SISMEMBER", "SREM", "ZREM"}, u.name) {
 			looked[u.args[2]] = true
+		} else if u.name == "SMOVE" && len(u.args) > 3 {
+			looked[u.args[3]] = true
+		} else if u.name == "SMISMEMBER" || u.name == "ZMSCORE" {
+			for _, member := range u.args[2:] {
+				looked[member] = true
+			}
 		}
 	}
 	for _, member := range items {
@@ -316,12 +365,18 @@ func (k keyFaults) streamFaults() {
 // just below that limit on which Redis 6.2 crashes.
 const pastUnpack = 8200
 
-// growthCases grows each collection that a script reads with copies of its own items.
+// growthCases grows each collection that a script reads, or may be handed,
+// with copies of its own items.
 func (s *faultSearch) growthCases(targets []*target, uses map[string][]use) []*faultCase {
 	all := map[string][]*faultCase{}
+	unpacks := slices.ContainsFunc(s.healthy.Evidence.Scripts, func(script probe.Script) bool { return strings.Contains(script.Source, "unpack") })
 	for _, t := range targets {
-		k := s.keyFaults(t, slices.DeleteFunc(slices.Clone(uses[t.key]), func(u use) bool { return !u.byScript }), all)
-		if kind := k.before.Type(); k.readsValues() && slices.Contains([]string{keyspace.List, keyspace.Set, keyspace.ZSet, keyspace.Hash}, kind) {
+		k := s.keyFaults(t, slices.DeleteFunc(slices.Clone(uses[t.key]), func(u use) bool { return !u.byScript && !unpacks }), all)
+		switch {
+		case !k.readsValues() || !slices.Contains([]string{keyspace.List, keyspace.Set, keyspace.ZSet, keyspace.Hash, keyspace.Stream}, k.kind()):
+		case size(k.before) == 0:
+			s.leaveOut("a large %s, since it has no item to copy", k.label())
+		default:
 			k.add("large", "", fmt.Sprintf("%s holds %d more items", k.label(), pastUnpack), grow)
 		}
 	}
@@ -329,6 +384,13 @@ func (s *faultSearch) growthCases(targets []*target, uses map[string][]use) []*f
 }
 
 func grow(original probe.Value) probe.Value {
+	if entries := original.Entries(); len(entries) > 0 {
+		millis, _, _ := strings.Cut(original.LastID(), "-")
+		for i := range pastUnpack {
+			entries = append(entries, probe.Entry{ID: millis + "-" + strconv.Itoa(1_000_000+i), Fields: entries[0].Fields})
+		}
+		return probe.Stream(entries...).WithGroups(original.Groups()...)
+	}
 	if fields := original.Fields(); fields != nil {
 		first := sortedKeys(fields)[0]
 		for i := range pastUnpack {
