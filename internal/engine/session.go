@@ -63,7 +63,7 @@ type Session struct {
 	ledger  probe.State
 	broken  error // why the server was stopped
 
-	// strayed is set by a write outside a run, since the server does not count all writes.
+	// strayed is set by a write outside a run, since SAVE starts the server's count of writes anew.
 	strayed atomic.Bool
 
 	// The rest is guarded by tap.Mu; run also by turn.

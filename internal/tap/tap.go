@@ -51,39 +51,29 @@ type Port struct {
 	closed   atomic.Bool
 }
 
-// retired holds the latest ports that closed after use. A client that outlives
-// its test keeps dialling its port, and the system would hand that out again.
+// retired holds the closed ports that were dialled last, the latest at the end.
+// A client that outlives its test keeps dialling its port, so the system must
+// not hand that to another test, in this process or another.
 var retired struct {
 	sync.Mutex
-	addrs [2048]string
-	next  int
+	ports []*Port
 }
 
-func retire(addr string) {
+const maxRetired = 128
+
+func (p *Port) retire() {
 	retired.Lock()
 	defer retired.Unlock()
-	retired.addrs[retired.next] = addr
-	retired.next = (retired.next + 1) % len(retired.addrs)
-}
-
-func isRetired(addr string) bool {
-	retired.Lock()
-	defer retired.Unlock()
-	return slices.Contains(retired.addrs[:], addr)
-}
-
-func listen() (*net.TCPListener, error) {
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	if err != nil || !isRetired(listener.Addr().String()) {
-		return listener, err
+	retired.ports = append(slices.DeleteFunc(retired.ports, func(other *Port) bool { return other == p }), p)
+	if len(retired.ports) > maxRetired {
+		_ = retired.ports[0].listener.Close()
+		retired.ports = slices.Delete(retired.ports, 0, 1)
 	}
-	defer func() { _ = listener.Close() }() // held, so that the next one differs
-	return listen()
 }
 
 // Listen opens a port.
 func (t *Tap) Listen(owner int, patience time.Duration) (*Port, error) {
-	listener, err := listen()
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
 		return nil, err
 	}
@@ -95,8 +85,13 @@ func (t *Tap) Listen(owner int, patience time.Duration) (*Port, error) {
 				_ = listener.Close() // refuse later clients; do not leave them waiting
 				return
 			}
-			p.used.Store(true)
-			go p.serve(client)
+			if p.used.Store(true); !p.Closed() {
+				go p.serve(client)
+				continue
+			}
+			p.retire()
+			_ = client.SetLinger(0)
+			_ = client.Close()
 		}
 	}()
 	return p, nil
@@ -111,12 +106,13 @@ func (p *Port) Used() bool { return p.used.Load() }
 // Closed reports whether Close has been called.
 func (p *Port) Closed() bool { return p.closed.Load() }
 
-// Close closes the port and its connections.
+// Close closes the port's connections, and turns later ones away.
 func (p *Port) Close() {
-	if !p.closed.Swap(true) && p.Used() {
-		retire(p.Addr())
+	if p.closed.Store(true); p.Used() {
+		p.retire()
+	} else {
+		_ = p.listener.Close()
 	}
-	_ = p.listener.Close()
 	p.tap.CloseIf(func(c *Conn) bool { return c.Port == p })
 }
 

@@ -1,28 +1,39 @@
 package tap
 
 import (
+	"io"
 	"net"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
-func TestAPortThatAClientUsedIsNotHandedOutAgain(t *testing.T) {
-	dialled := make(chan struct{})
+func TestAClosedPortStaysTakenWhileAClientKeepsDiallingIt(t *testing.T) {
+	dials := make(chan struct{}, 4*maxRetired)
 	tap := &Tap{Dial: func() (net.Conn, error) {
-		dialled <- struct{}{}
+		dials <- struct{}{}
 		return nil, net.ErrClosed
 	}}
-	seen := map[string]bool{}
-	for range 1000 { // left to itself, the system repeats a port within a few hundred
+	visit := func(port *Port) {
+		if client, err := net.Dial("tcp", port.Addr()); err == nil { // the reset may come first
+			_, _ = io.ReadAll(client)
+			_ = client.Close()
+		}
+	}
+	useAndClose := func() *Port {
 		port, err := tap.Listen(0, 0)
 		require.NoError(t, err)
-		require.False(t, seen[port.Addr()])
-		seen[port.Addr()] = true
-		client, err := net.Dial("tcp", port.Addr())
-		require.NoError(t, err)
-		<-dialled
-		require.NoError(t, client.Close())
+		visit(port)
 		port.Close()
+		return port
 	}
+	dialled, forgotten := useAndClose(), useAndClose()
+	for range maxRetired {
+		visit(dialled)
+		useAndClose()
+	}
+	assert.Len(t, dials, 2+maxRetired, "a closed port leads to no server")
+	assert.ErrorIs(t, forgotten.listener.Close(), net.ErrClosed)
+	assert.NoError(t, dialled.listener.Close())
 }
