@@ -85,7 +85,9 @@ func (s *Session) endpoint(owner int) (_ *endpoint, err error) {
 	e := s.endpoints[owner]
 	if e == nil {
 		e = &endpoint{lease: &lease{}}
-		if e.public, err = s.tap.Listen(owner, 0); err != nil {
+		if owner == 0 && s.port != nil {
+			e.public, s.port = s.port, nil
+		} else if e.public, err = s.tap.Listen(owner, 0); err != nil {
 			return nil, err
 		}
 		if owner == 0 && s.config.Client == nil {
@@ -149,6 +151,15 @@ func (s *Session) closeEndpoints() {
 			e.base.close()
 		}
 	}
+}
+
+// prepareClient opens the next test's port ahead of time, if this test used one.
+func (s *Session) prepareClient() bool {
+	var err error
+	if s.port == nil && len(s.endpoints) > 0 {
+		s.port, err = s.tap.Listen(0, 0)
+	}
+	return err == nil
 }
 
 func (s *Session) unaltered(base *baseClient) bool {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/resp"
@@ -22,6 +24,7 @@ type mirror struct {
 	due    int64           // no TTL ends before this; 0 when none has been seen
 	now    int64           // the server's clock at the last look
 	since  int64           // and when the ledger was last written
+	looked time.Time       // our clock at the last look
 	drift  map[string]bool // keys that have changed since a Checkpoint
 }
 
@@ -95,6 +98,13 @@ func (s *Session) current(st status) bool {
 	return s.remote == nil && m.writes >= 0 && st.writes == m.writes && (m.due == 0 || m.due > st.now) && m.agrees(st.counts)
 }
 
+// fresh reports whether the mirror was current a moment ago, with no write through the tap since.
+func (s *Session) fresh() bool {
+	m := &s.mirror
+	return s.remote == nil && m.writes >= 0 && !s.strayed.Load() && time.Since(m.looked) < recent &&
+		(m.due == 0 || m.due > m.now+10*recent.Milliseconds())
+}
+
 func (m *mirror) agrees(counts map[int]keyspace.Counts) bool {
 	return maps.EqualFunc(m.counts, counts, func(n int, c keyspace.Counts) bool { return n == c.Keys })
 }
@@ -103,6 +113,8 @@ func (m *mirror) agrees(counts map[int]keyspace.Counts) bool {
 type touched struct {
 	names map[string]bool
 	all   bool // a write may have reached other keys
+	// written, if set, is what we have just put in those keys, and so tells their types.
+	written probe.State
 }
 
 func (t *touched) add(names ...string) {
@@ -129,7 +141,7 @@ func (s *Session) refresh(st status, t touched) (changes []probe.Change, err err
 	if err := s.control.Err(); err != nil {
 		return nil, err
 	}
-	if m.now = st.now; s.current(st) && len(t.names) == 0 && !t.all {
+	if m.now, m.looked = st.now, time.Now(); s.current(st) && len(t.names) == 0 && !t.all {
 		return nil, nil
 	}
 	total := 0
@@ -148,13 +160,17 @@ func (s *Session) refresh(st status, t touched) (changes []probe.Change, err err
 			db, key := keyspace.Locate(name, s.home)
 			byDB[db] = append(byDB[db], key)
 		}
-		if changes, err = s.read(st, byDB); err != nil {
-			return changes, err
-		}
 		// The count of keys catches what no command named, such as an eviction.
-		s.control.Send("INFO", "persistence")
-		s.control.Send("INFO", "keyspace")
-		if writes, counts := keyspace.Writes(s.control.Receive()), keyspace.ParseCounts(s.control.Receive()); writes == st.writes && m.agrees(counts) {
+		recount := sync.OnceFunc(func() {
+			s.control.Send("INFO", "persistence")
+			s.control.Send("INFO", "keyspace")
+		})
+		changes, err = s.read(st, byDB, t.written, recount)
+		recount()
+		writes, counts := keyspace.Writes(s.control.Receive()), keyspace.ParseCounts(s.control.Receive())
+		if err != nil {
+			return changes, err
+		} else if writes == st.writes && m.agrees(counts) {
 			m.writes = writes
 			return changes, nil
 		}
@@ -218,7 +234,7 @@ func (s *Session) readAll(st status) ([]probe.Change, error) {
 		}
 	}
 	s.mirror.due = 0
-	return s.read(st, byDB)
+	return s.read(st, byDB, nil, nil)
 }
 
 func (s *Session) selectDB(db int) {
@@ -228,7 +244,8 @@ func (s *Session) selectDB(db int) {
 	}
 }
 
-func (s *Session) read(st status, byDB map[int][]string) (changes []probe.Change, err error) {
+// read stores keys in the mirror. It may call last before its final round.
+func (s *Session) read(st status, byDB map[int][]string, written probe.State, last func()) (changes []probe.Change, err error) {
 	m := &s.mirror
 	for db, keys := range byDB {
 		counts, counted := st.counts[db]
@@ -239,6 +256,9 @@ func (s *Session) read(st status, byDB map[int][]string) (changes []probe.Change
 		if counted || s.remote != nil {
 			s.selectDB(db)
 			reader := keyspace.Reader{Conn: s.control, Features: s.facts.features, Counts: counts, Now: st.now, Since: m.since}
+			if len(byDB) == 1 {
+				reader.Last, reader.Types = last, lastingTypes(written, db, s.home, keys)
+			}
 			if values, err = reader.Read(keys); err != nil {
 				return changes, err
 			}
@@ -253,6 +273,18 @@ func (s *Session) read(st status, byDB map[int][]string) (changes []probe.Change
 		}
 	}
 	return changes, nil
+}
+
+// lastingTypes lists the types of keys that were just written, or nil if one is not among them or may be gone.
+func lastingTypes(written probe.State, db, home int, keys []string) (types []string) {
+	for _, key := range keys {
+		value, known := written[keyspace.Name(db, home, key)]
+		if !known || value.TTL() > 0 && value.TTL() < patience || len(keyspace.Value(value).Content().Fields) > 0 {
+			return nil
+		}
+		types = append(types, value.Type())
+	}
+	return types
 }
 
 func (m *mirror) store(db int, name string, value keyspace.Value) (probe.Change, bool) {

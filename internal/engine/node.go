@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"net"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,11 +34,13 @@ type node struct {
 	facts    facts
 	tap      *tap.Tap
 	warm     *baseClient
+	port     *tap.Port // unused, for the next test
 
 	tenant atomic.Pointer[Session]
 	dials  atomic.Int64 // connections that we opened since the counters were reset
 	writes int64        // the server's count of writes when it was last emptied
 	since  int64        // and its clock
+	begun  time.Time    // and ours
 }
 
 // facts is what a server says of itself.
@@ -49,25 +50,9 @@ type facts struct {
 	acl      map[string]string // rules by user, passwords' hashes included
 }
 
-var (
-	idle struct {
-		sync.Mutex
-		nodes []*node // the most recently used last
-	}
-	tables sync.Map // command.Table by server.Source
-)
+var tables sync.Map // command.Table by server.Source
 
-// maxIdle leaves room for each parallel test's server and a spare beside it.
-func maxIdle() int { return 2*runtime.GOMAXPROCS(0) + 8 }
-
-// acquire returns an empty server. It never waits for another test.
-func acquire(source server.Source) (*node, error) {
-	for n := takeIdle(source); n != nil; n = takeIdle(source) {
-		if n.begin() {
-			return n, nil
-		}
-		n.discard()
-	}
+func newNode(source server.Source) (*node, error) {
 	n := &node{source: source}
 	n.tap = &tap.Tap{Router: n, Dial: n.dial, User: "default"}
 	if source.Cluster {
@@ -87,34 +72,6 @@ func acquire(source server.Source) (*node, error) {
 	tables.Store(source, table)
 	n.tap.Table, _ = table.(command.Table)
 	return n, nil
-}
-
-func takeIdle(source server.Source) *node {
-	idle.Lock()
-	defer idle.Unlock()
-	for i, n := range slices.Backward(idle.nodes) {
-		if n.source == source {
-			idle.nodes = slices.Delete(idle.nodes, i, i+1)
-			return n
-		}
-	}
-	return nil
-}
-
-// release returns a server that clean has emptied.
-func (n *node) release() {
-	var evicted *node
-	idle.Lock()
-	if idle.nodes = append(idle.nodes, n); len(idle.nodes) > maxIdle() {
-		// A cluster takes seconds to start, so another goes first.
-		i := max(slices.IndexFunc(idle.nodes[:maxIdle()/2], func(n *node) bool { return !n.source.Cluster }), 0)
-		evicted = idle.nodes[i]
-		idle.nodes = slices.Delete(idle.nodes, i, i+1)
-	}
-	idle.Unlock()
-	if evicted != nil {
-		evicted.discard()
-	}
 }
 
 // start gives the node a new process.
@@ -148,6 +105,7 @@ func (n *node) begin() bool {
 	c.Send("INFO", "persistence")
 	c.Send("INFO", "stats")
 	n.since, n.writes = keyspace.Millis(c.Receive()), keyspace.Writes(c.Receive())
+	n.begun = time.Now()
 	return !n.visited(c.Receive())
 }
 
@@ -205,6 +163,9 @@ func (n *node) stop() {
 }
 
 func (n *node) discard() {
+	if n.port != nil {
+		n.port.Close()
+	}
 	n.warm.close()
 	n.stop()
 }

@@ -118,6 +118,7 @@ func (n *node) admit(config Config, options *redis.Options, home int) *Session {
 		endpoints: map[int]*endpoint{}, scripts: map[string]cachedScript{},
 		mirror: newMirror(n.writes, n.since),
 	}
+	s.mirror.looked = n.begun
 	n.control.Aside = s.monitor.add
 	n.tenant.Store(s)
 	return s
@@ -146,8 +147,8 @@ func (s *Session) Close() error {
 	switch {
 	case s.remote != nil:
 		return s.closeRemote()
-	case reusable && s.clean(s.mirror.values, scripts, functions):
-		s.release()
+	case reusable:
+		recycle(s.node, func() bool { return s.clean(s.mirror.values, scripts, functions) && s.prepareClient() && s.begin() })
 	default:
 		s.discard()
 	}

@@ -94,6 +94,12 @@ func (s *Session) checkName(name string) error {
 func (s *Session) Reset() error { return s.exclusive("Reset", s.writeLedger) }
 
 func (s *Session) writeLedger() (changes []probe.Change, err error) {
+	// The usual case needs no look and no flush, unless it turns out that somebody else had written.
+	if s.run == nil && s.fresh() && len(s.mirror.values) <= 32 {
+		if _, err := s.replaceAll(s.mirror.now); s.control.Err() == nil && (err != nil || s.holdsOnlyLedger()) {
+			return nil, err
+		}
+	}
 	s.askStatus()
 	st := s.readStatus()
 	if s.checked(nil) != nil && s.run == nil { // it died since it was last used
@@ -115,7 +121,22 @@ func (s *Session) writeLedger() (changes []probe.Change, err error) {
 	} else if changes, err = s.refresh(st, touched{}); err != nil {
 		return changes, err
 	}
-	s.mirror.since = st.now
+	more, err := s.replaceAll(st.now)
+	return append(changes, more...), err
+}
+
+func (s *Session) holdsOnlyLedger() bool {
+	for name := range s.mirror.values {
+		if !s.ledger[name].Exists() {
+			return false
+		}
+	}
+	return true
+}
+
+// replaceAll writes the ledger, and removes the mirror's other keys.
+func (s *Session) replaceAll(now int64) ([]probe.Change, error) {
+	s.mirror.since = now
 	state := s.ledger
 	if len(s.mirror.values) > 0 {
 		state = maps.Clone(s.mirror.values)
@@ -124,11 +145,11 @@ func (s *Session) writeLedger() (changes []probe.Change, err error) {
 		}
 		maps.Copy(state, s.ledger)
 	}
-	more, err := s.write(state)
+	changes, err := s.write(state)
 	if err != nil {
-		return append(changes, more...), err
+		return changes, err
 	}
-	return append(changes, more...), s.verify(state)
+	return changes, s.verify(state)
 }
 
 // verify checks what was read back against what was written.
@@ -150,8 +171,8 @@ func (s *Session) verify(state probe.State) error {
 
 // write replaces keys, on a server whose mirror is current.
 func (s *Session) write(state probe.State) ([]probe.Change, error) {
-	return s.change(slices.Collect(maps.Keys(state)), func(name, key string, send func(...string)) {
-		if _, exists := s.mirror.values[name]; exists {
+	return s.changeKeys(slices.Collect(maps.Keys(state)), state, func(name, key string, send func(...string)) {
+		if _, exists := s.mirror.values[name]; exists || len(state) <= 1000 { // for so few, the mirror need not be trusted
 			send("UNLINK", key)
 		}
 		keyspace.Value(state[name]).Write(key, send)
@@ -160,19 +181,19 @@ func (s *Session) write(state probe.State) ([]probe.Change, error) {
 
 // change sends commands for each named key, and reads those keys back.
 func (s *Session) change(names []string, commands func(name, key string, send func(...string))) ([]probe.Change, error) {
-	if len(names) == 0 {
-		return nil, nil
-	}
-	var (
-		sent []string // the key of each request
-		t    touched
-	)
+	return s.changeKeys(names, nil, commands)
+}
+
+func (s *Session) changeKeys(names []string, written probe.State, commands func(name, key string, send func(...string))) ([]probe.Change, error) {
+	var sent []string // the key of each request
+	t := touched{written: written}
 	t.add(names...)
 	for _, name := range names {
 		if err := s.checkName(name); err != nil {
 			return nil, fmt.Errorf("key %s: %w", keyspace.Label(name), err)
 		}
 	}
+	s.control.Send("INFO", "persistence")
 	for _, name := range names {
 		send := func(args ...string) { s.control.Send(args...); sent = append(sent, name) }
 		db, key := keyspace.Locate(name, s.home)
@@ -181,6 +202,7 @@ func (s *Session) change(names []string, commands func(name, key string, send fu
 	}
 	s.askStatus()
 	var refused error
+	t.all = keyspace.Writes(s.control.Receive()) != s.mirror.writes
 	for _, name := range sent {
 		if err := s.control.Expect(1); err != nil && refused == nil {
 			refused, t.all, s.selected = fmt.Errorf("key %s: %w", keyspace.Label(name), err), true, -1
@@ -246,8 +268,10 @@ func (s *Session) Checkpoint() (state probe.State, err error) {
 // then writes those of overlay, even if they have not.
 func (s *Session) Restore(checkpoint, overlay probe.State) error {
 	return s.exclusive("", func() ([]probe.Change, error) {
-		if _, err := s.look(touched{}); err != nil {
-			return nil, err
+		if !s.fresh() {
+			if _, err := s.look(touched{}); err != nil {
+				return nil, err
+			}
 		}
 		state := probe.State{}
 		for name := range s.mirror.drift {

@@ -119,6 +119,11 @@ type Reader struct {
 	Counts Counts // lets the reader skip TTLs that no key has
 	Now    int64  // the server's time
 	Since  int64  // no TTL that is read was given before this
+	// Types, if set, holds the type of each key, which saves asking for it.
+	Types []string
+	// Last, if set, may queue requests behind the last round, and so save one
+	// of its own. The caller receives their replies.
+	Last func()
 }
 
 // Read returns the value of each key.
@@ -127,14 +132,21 @@ func (r Reader) Read(keys []string) ([]Value, error) {
 	if err != nil {
 		return nil, err
 	}
+	fields := r.FieldTTLs && r.Counts.ExpiringFields != 0
+	if fields {
+		r.Last = nil
+	}
 	values, err := r.contents(keys, types)
-	if err == nil && r.FieldTTLs && r.Counts.ExpiringFields != 0 {
+	if err == nil && fields {
 		err = r.fieldExpiries(keys, values)
 	}
 	return values, err
 }
 
 func (r Reader) types(keys []string) (types []string, err error) {
+	if r.Types != nil {
+		return r.Types, nil
+	}
 	for _, key := range keys {
 		r.Conn.Send("TYPE", key)
 	}
@@ -180,6 +192,9 @@ func (r Reader) contents(keys, types []string) (values []Value, err error) {
 			c.Send("PTTL", key)
 			c.Send("TIME")
 		}
+	}
+	if r.Last != nil {
+		r.Last()
 	}
 	values = make([]Value, len(keys))
 	size := 0
