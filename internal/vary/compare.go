@@ -34,7 +34,7 @@ type number struct {
 
 var (
 	digits   = regexp.MustCompile(`\d+`)
-	decimal  = regexp.MustCompile(`\d+(?:\.\d+)?(?:e[+-]\d\d\b)?`)
+	decimal  = regexp.MustCompile(`\d+(?:\.\d+)?(?:e[+-]\d\d?\b)?`)
 	duration = regexp.MustCompile(`\b(?:\d+h)?(?:\d+m)?\d+(?:\.\d+)?(?:ns|µs|ms|s)\b`)
 	dateTime = regexp.MustCompile(`\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?: [+-]\d{4} \w+(?: m=[+-][\d.]+)?)?`)
 	streamID = regexp.MustCompile(`\b(\d{13})-\d+\b`)

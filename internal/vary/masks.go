@@ -54,7 +54,7 @@ type place struct {
 const shortestToken = 6
 
 var (
-	word    = regexp.MustCompile(`\d+\.\d+(?:e[+-]\d\d)?\b|[A-Za-z0-9+/=_\\-]+`)
+	word    = regexp.MustCompile(`\d+\.\d+(?:e[+-]\d\d?)?\b|[A-Za-z0-9+/=_\\-]+`)
 	counted = regexp.MustCompile(`^[A-Za-z_/\\-]*[0-9._/\\-]+$`) // compared as numbers
 )
 
@@ -156,7 +156,7 @@ func (m *Masks) learnRest(a, b Run) {
 		}
 		for i := range x.numbers {
 			if at := (place{x.skeleton, i}); !w.explains(x.numbers[i], y.numbers[i]) {
-				m.spread[at] = max(m.spread[at], math.Abs(x.numbers[i].value-y.numbers[i].value))
+				m.spread[at] = max(m.spread[at], spreadOf(x.numbers[i].value, y.numbers[i].value))
 				wandered = true
 			}
 		}
@@ -174,6 +174,14 @@ func (m *Masks) learnRest(a, b Run) {
 		}
 		m.wanders[label] = m.wanders[label] || wandered
 	}
+}
+
+// spreadOf is the gap between two samples, which has no bound for a long random number.
+func spreadOf(a, b float64) float64 {
+	if gap := math.Abs(a - b); gap < 1e6 || gap < max(a, b)/1000 {
+		return gap
+	}
+	return math.Inf(1)
 }
 
 func keysOf(x, y map[string][]shape) map[string][]shape {

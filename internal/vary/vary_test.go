@@ -31,6 +31,7 @@ func TestDifferLeavesAsideOnlyWhatVaries(t *testing.T) {
 	for name, c := range map[string]struct{ first, second, alike, unlike string }{
 		"token":  {"a81bc3f0 n=1", "77de0a1c n=1", "c0ffee12 n=1", "c0ffee12 n=2"},
 		"clock":  {millis(0), millis(1), millis(2), millis(60)},
+		"float":  {"315661500.25", "3.1566150125e+8", "3.1566150225e+08", "315661502.35"},
 		"date":   {"2030-01-02T03:04:05Z ok", "2030-01-02T03:04:06Z ok", "2030-01-02T03:04:07.5Z ok", "2030-01-02T03:04:07Z no"},
 		"JSON":   {`{"a":1,"b":"x/y"}`, `{"a":1,"b":"x/y"}`, `{"b":"x\/y","a":1}`, `{"b":"x/y","a":2}`},
 		"binary": {"\x00\x01", "\x00\x02", "\x00\x03", "text"},

@@ -271,6 +271,103 @@ redis.call('SADD', KEYS[2], 's1'); return 1`, "free sold"),
 		}),
 		kind: "applied-twice", under: "lost-reply",
 	}, {
+		name: "work under a lock",
+		faulty: underLock(func(ctx context.Context, rdb *redis.Client) error {
+			return errors.Join(rdb.Set(ctx, "report", "done", 0).Err(), rdb.Set(ctx, "report:at", time.Now(), 0).Err())
+		}),
+		twin: underLock(func(ctx context.Context, rdb *redis.Client) error {
+			return rdb.MSet(ctx, "report", "done", "report:at", time.Now()).Err()
+		}),
+		kind: "partial", under: "server-lost",
+	}, {
+		name: "pipeline in a map's order",
+		faulty: func(ctx context.Context, rdb *redis.Client) (any, error) {
+			_, err := rdb.Pipelined(ctx, func(p redis.Pipeliner) error {
+				for key, member := range map[string]string{"tag:a": "1", "tag:b": "2", "tag:c": "3"} {
+					p.SAdd(ctx, key, member)
+				}
+				return nil
+			})
+			return nil, err
+		},
+		twin: inMulti(func(ctx context.Context, p redis.Pipeliner) {
+			for key, member := range map[string]string{"tag:a": "1", "tag:b": "2", "tag:c": "3"} {
+				p.Set(ctx, key, member, time.Hour)
+			}
+		}),
+		kind: "partial", under: "wrong-type/tag:b",
+	}, {
+		name: "consumer that creates its group", build: send("XADD", "jobs", "*", "n", 1), opts: []explore.Option{explore.Tolerate("BUSYGROUP")},
+		faulty: func(ctx context.Context, rdb *redis.Client) (any, error) {
+			return nil, rdb.XGroupCreateMkStream(ctx, "jobs", "workers", "0").Err()
+		},
+		twin: func(ctx context.Context, rdb *redis.Client) (any, error) {
+			if err := rdb.XGroupCreateMkStream(ctx, "jobs", "workers", "0").Err(); !redis.HasErrorPrefix(err, "BUSYGROUP") {
+				return nil, err
+			}
+			return nil, nil
+		},
+		kind: "misled", under: "lost-reply",
+	}, {
+		name: "raffle that draws at random", seed: probe.State{"tickets": probe.Set("ann", "bob", "cy", "di", "ed")},
+		faulty: send("SPOP", "tickets"),
+		twin: evalsha(`local winner = redis.call('GET', KEYS[2]) or redis.call('SPOP', KEYS[1])
+if winner then redis.call('SET', KEYS[2], winner) end return winner`, "tickets winner"),
+		kind: "applied-twice", under: "lost-reply",
+	}, {
+		name: "visitor sketch and bitmap",
+		faulty: inMulti(func(ctx context.Context, p redis.Pipeliner) {
+			p.SetBit(ctx, "active", 42, 1)
+			p.PFAdd(ctx, "visitors", newUUID())
+		}),
+		twin: evalsha("redis.call('GETBIT', KEYS[1], 0); redis.call('PFADD', KEYS[2], ARGV[1]); redis.call('SETBIT', KEYS[1], 42, 1); return 1",
+			"active visitors", anyUUID),
+		kind: "partial", under: "wrong-type/visitors",
+	}, {
+		name:   "string where a sketch belongs",
+		faulty: evalsha(luaGuards+"typed(KEYS[2], 'string'); redis.call('SET', KEYS[1], 1)\nredis.call('PFADD', KEYS[2], 'u1'); return 1", "seen visitors"),
+		twin:   evalsha("redis.call('PFADD', KEYS[2], 'u1'); redis.call('SET', KEYS[1], 1); return 1", "seen visitors"),
+		kind:   "partial", under: "malformed/visitors", line: 2,
+	}, {
+		name: "rename of a key that is gone", seed: probe.State{"draft": probe.String("text")},
+		faulty: evalsha("redis.call('SET', KEYS[3], 'live')\nif redis.call('EXISTS', KEYS[2]) == 0 then redis.call('RENAME', KEYS[1], KEYS[2]) end return 1", "draft post status"),
+		twin:   evalsha("if redis.call('EXISTS', KEYS[2]) == 0 then redis.call('RENAME', KEYS[1], KEYS[2]) end redis.call('SET', KEYS[3], 'live'); return 1", "draft post status"),
+		kind:   "partial", under: "missing/draft", line: 2,
+	}, {
+		name: "limiter that answers with a list", seed: probe.State{"hits": probe.String("3").WithTTL(time.Minute)},
+		faulty: evalsha("return {1, 10 - redis.call('INCR', KEYS[1]), redis.call('PTTL', KEYS[1])}", "hits"),
+		twin: evalsha(`if redis.call('EXISTS', KEYS[2]) == 0 then
+  if redis.call('INCR', KEYS[1]) == 1 then redis.call('EXPIRE', KEYS[1], 60) end
+  redis.call('SET', KEYS[2], 1, 'EX', 60)
+end
+return {1, 10 - redis.call('GET', KEYS[1]), redis.call('PTTL', KEYS[1])}`, "hits request:1"),
+		kind: "no-ttl", under: "missing/hits",
+	}, {
+		name: "debit that answers with a status", seed: probe.State{"stock": hashOf("pen", "5", "ink", "1")},
+		faulty: evalsha(`if redis.call('EXISTS', KEYS[2]) == 1 then return {1, 'ok'} end
+if redis.call('HINCRBY', KEYS[1], 'pen', -1) < 0 then return {0, 'sold out'} end
+redis.call('SET', KEYS[2], 1); return {1, 'ok'}`, "stock order:1"),
+		twin: evalsha(`if redis.call('EXISTS', KEYS[2]) == 1 then return {1, 'ok'} end
+if tonumber(redis.call('HGET', KEYS[1], 'pen') or 0) < 1 then return {0, 'sold out'} end
+redis.call('HINCRBY', KEYS[1], 'pen', -1); redis.call('SET', KEYS[2], 1); return {1, 'ok'}`, "stock order:1"),
+		kind: "partial", under: "missing/stock",
+	}, {
+		name: "type guard that comes after a write",
+		faulty: evalsha(`redis.call('SET', KEYS[1], 'v')
+if not ({none=1, set=1})[redis.call('TYPE', KEYS[2]).ok] then return 'BADTYPE' end
+redis.call('SADD', KEYS[2], KEYS[1]); return 'OK'`, "doc index"),
+		twin: evalsha(`if not ({none=1, set=1})[redis.call('TYPE', KEYS[2]).ok] then return 'BADTYPE' end
+redis.call('SET', KEYS[1], 'v'); redis.call('SADD', KEYS[2], KEYS[1]); return 'OK'`, "doc index"),
+		kind: "partial", under: "wrong-type/index",
+	}, {
+		name: "type guard that skips a write in silence",
+		faulty: evalsha(`redis.call('SET', KEYS[1], 'v')
+if ({none=1, set=1})[redis.call('TYPE', KEYS[2]).ok] then redis.call('SADD', KEYS[2], KEYS[1]) end
+return 'OK'`, "doc index"),
+		twin: evalsha(`if not ({none=1, set=1})[redis.call('TYPE', KEYS[2]).ok] then redis.call('DEL', KEYS[2]) end
+redis.call('SET', KEYS[1], 'v'); redis.call('SADD', KEYS[2], KEYS[1]); return 'OK'`, "doc index"),
+		kind: "partial", under: "wrong-type/index",
+	}, {
 		name: "sum of durations",
 		faulty: func(ctx context.Context, rdb *redis.Client) (any, error) {
 			return nil, rdb.IncrBy(ctx, "latency", int64(1+time.Now().Nanosecond()%9973)).Err()
@@ -305,6 +402,20 @@ func takeStock(log func(context.Context, redis.Pipeliner)) fixture.Op {
 			})
 			return err
 		}, "stock")
+	}
+}
+
+// underLock takes a lock in a way that survives a resend, and releases it as best it can.
+func underLock(work func(context.Context, *redis.Client) error) fixture.Op {
+	return func(ctx context.Context, rdb *redis.Client) (any, error) {
+		token := rand.Text()
+		won, err := rdb.Eval(ctx, "redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', 30000); return redis.call('GET', KEYS[1]) == ARGV[1] and 1 or 0",
+			[]string{"lock"}, token).Bool()
+		if !won {
+			return false, err
+		}
+		defer rdb.Eval(ctx, "return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('DEL', KEYS[1])", []string{"lock"}, token)
+		return true, work(ctx, rdb)
 	}
 }
 

@@ -70,6 +70,9 @@ redis.call('XADD', ARGV[1] .. 'events', '*', 'event', 'waiting', 'job', id)
 redis.call('INCRBY', KEYS[2], ARGV[1])
 redis.call('SET', KEYS[3], 1, 'EX', 3600)
 return 'moved'`
+		packed = `local raw = redis.call('GET', KEYS[1]); local job = raw and cmsgpack.unpack(raw) or {tries = 0}
+job.tries, job.last = job.tries + %s, ARGV[1]
+return redis.call('SET', KEYS[1], cmsgpack.pack(job))`
 		once     = "if redis.call('EXISTS', KEYS[3]) == 1 then return 'moved' end; "
 		stockLib = "#!lua name=stock\n%sredis.register_function('reserve', function(keys, args)\n%s" +
 			"redis.call('HINCRBY', keys[1], args[1], -2)\nredis.call('SADD', keys[2], args[2])\nreturn 'reserved'\nend)"
@@ -273,6 +276,10 @@ return redis.call('SET', KEYS[1], cjson.encode(job))`, "job", anyUUID),
 		twin: evalsha(serverNow+`local job = cjson.decode(redis.call('GET', KEYS[1]))
 job.tries, job.at, job.last = job.tries + (job.last == ARGV[1] and 0 or 1), t[1] .. '.' .. t[2], ARGV[1]
 return redis.call('SET', KEYS[1], cjson.encode(job))`, "job", anyUUID),
+		kind: "applied-twice", under: "lost-reply",
+	}, {
+		name:   "count inside MessagePack",
+		faulty: evalsha(fmt.Sprintf(packed, "1"), "job", anyUUID), twin: evalsha(fmt.Sprintf(packed, "(job.last == ARGV[1] and 0 or 1)"), "job", anyUUID),
 		kind: "applied-twice", under: "lost-reply",
 	}, {
 		name: "JSON document that lacks a member", seed: probe.State{"jobs": hashOf("j1", `{"tries":1,"queue":"mail"}`)},

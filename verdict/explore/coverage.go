@@ -3,12 +3,14 @@ package explore
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
 	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/lua"
 	"github.com/redisatom/redisatom/internal/text"
+	"github.com/redisatom/redisatom/internal/vary"
 	"github.com/redisatom/redisatom/probe"
 )
 
@@ -54,7 +56,7 @@ func (c *coverage) isNew(ev *probe.Evidence) (isNew bool) {
 	for _, step := range ev.Steps {
 		path := []string{step.Script, fmt.Sprint(step.Errors)}
 		for _, call := range step.Calls {
-			path = append(path, command.Name(call.Args))
+			path = append(path, command.Name(call.Args), strconv.Itoa(len(call.Args)), vary.Plain(strings.Join(call.Keys, " "), "*"))
 		}
 		if id := strings.Join(path, " "); len(c.unreached[step.Script]) > 0 && !c.paths[id] {
 			c.paths[id], isNew = true, true

@@ -113,18 +113,26 @@ func (s *faultSearch) try(l *lab, c *faultCase) ([]found, error) {
 	if err != nil || len(harms) == 0 {
 		return nil, err
 	}
-	if _, known := s.confirmed.Load(harms[0].cause()); known && len(harms) == 1 && harms[0].certain {
+	_, known := s.confirmed.Load(harms[0].cause())
+	if known && len(harms) == 1 && harms[0].certain {
 		return s.findings(first, harms), nil
 	}
-	// What looks like harm may be drift since the healthy run, such as a new minute.
-	fresh, err := s.runHealthy(l, nil)
-	if err != nil {
-		return nil, err
+	// What looks like harm may be drift since the healthy run, such as a new
+	// minute, or chance that the first runs did not show.
+	samples := 1
+	if !known && !harms[0].certain {
+		samples = 5
 	}
-	if previous := s.healthy.reference.Swap(&fresh); !harms[0].certain {
-		s.masks.Learn(fresh.Run, previous.Run)
-		if harms[0].class != recovery && len(s.judge(first)) == 0 {
-			return nil, nil
+	for range samples {
+		fresh, err := s.runHealthy(l, nil)
+		if err != nil {
+			return nil, err
+		}
+		if previous := s.healthy.reference.Swap(&fresh); !harms[0].certain {
+			s.masks.Learn(fresh.Run, previous.Run)
+			if harms[0].class != recovery && len(s.judge(first)) == 0 {
+				return nil, nil
+			}
 		}
 	}
 	for range 3 {

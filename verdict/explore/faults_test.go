@@ -89,6 +89,10 @@ func TestTheSummarySaysWhatWasNotCovered(t *testing.T) {
   redis.call('HLEN', KEYS[1])
 elseif ARGV[1] == 'purge' then
   redis.call('DEL', KEYS[1])
+elseif redis.call('TYPE', KEYS[1]).ok == 'set' then
+  redis.call('EXISTS', 'a')
+else
+  redis.call('EXISTS', 'b')
 end
 return 1`, "k", "keep"), explore.Include(explore.Denials))
 		assert.Regexp(t, `not covered +out of memory, bad arguments, large collections, recovery`, report.String())
@@ -148,6 +152,13 @@ func TestAPanicUnderAFaultIsAFinding(t *testing.T) {
 	require.Len(t, report.Findings, 1)
 	assert.Equal(t, "missing/ledger", report.Findings[0].Name)
 	assert.Contains(t, report.Findings[0].String(), "index out of range")
+}
+
+func TestOneIdempotentWriteSurvivesEveryClassOfFault(t *testing.T) {
+	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
+		explore.Faults(t, seeded(t, probe.State{"owners": probe.Set("ann")}, server), evalsha(`local owners = redis.call('SMEMBERS', KEYS[1])
+return redis.call('SET', KEYS[2], cjson.encode{ARGV[1], #owners}, 'EX', ARGV[2])`, "owners cache", anyUUID, 60), explore.All())
+	})
 }
 
 func TestParallelGivesTheSameReport(t *testing.T) {

@@ -6,12 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/engine"
 	"github.com/redisatom/redisatom/internal/keyspace"
-	"github.com/redisatom/redisatom/internal/result"
 	"github.com/redisatom/redisatom/internal/text"
-	"github.com/redisatom/redisatom/internal/vary"
 	"github.com/redisatom/redisatom/probe"
 	"github.com/redisatom/redisatom/verdict"
 )
@@ -109,7 +106,7 @@ func (s *faultSearch) judgeAgainstHealthy(y symptoms) *harm {
 	complete, honest := len(y.differ) == 0, y.told != nil && y.told.Connection
 	resent := s.resendSite(y.Evidence)
 	switch repeated := slices.IndexFunc(y.Evidence.Steps, func(step probe.Step) bool { return step.Repeated }); {
-	case repeated >= 0 && (!complete && y.stayed || s.addsToBlurred(y.Evidence.Steps[repeated])):
+	case repeated >= 0 && (!complete && y.stayed || s.repeatsUnseen(y, repeated)):
 		return &harm{class: twice, site: s.stepSite(y.Evidence.Steps[repeated]), effect: verdict.Repeated}
 	case !complete && y.stayed:
 		return s.partial(y)
@@ -130,7 +127,7 @@ func (s *faultSearch) judgeAgainstHealthy(y symptoms) *harm {
 // judgeAlone judges a fault after which another outcome can be the right one.
 func (s *faultSearch) judgeAlone(y symptoms) *harm {
 	complete := len(y.differ) == 0 || y.faultCase.key != nil && y.change == nil && slices.Equal(y.differ, []string{y.faultCase.key.label})
-	refused := !y.sameResult && y.told == nil && result.Refusing(y.results[0].value())
+	refused := !y.sameResult && y.told == nil && refuses(y.results[0].value())
 	switch {
 	case !y.stayed && y.failure != nil && y.sameResult && len(y.differ) > 0:
 		return y.misledThoughUndone()
@@ -142,75 +139,10 @@ func (s *faultSearch) judgeAlone(y symptoms) *harm {
 		return y.misledThoughDone()
 	case y.told != nil, !complete && y.failure != nil && (y.failure.write || refused), !complete && y.typed && refused:
 		return s.partial(y)
-	case refused && !complete && (y.overdrawn() || s.stoppedShort(y)):
+	case !complete && (refused && y.overdrawn() || s.stoppedShort(y, refused)):
 		return s.partial(y)
 	}
 	return nil
-}
-
-// refreshed reports whether a change is no more than a TTL that was renewed,
-// or that was put on the spoilt value in place of the one that it had.
-func (t *trial) refreshed(c probe.Change) bool {
-	return vary.Refreshed(c) || c.Key == t.key && c.TTLOnly() && c.Before.TTL() > 0 && c.After.TTL() > 0
-}
-
-// overdrawn reports whether the operation took from a counter that was not there.
-func (y symptoms) overdrawn() bool {
-	return slices.ContainsFunc(y.Changes, func(c probe.Change) bool {
-		negative := func(before, after string) bool { return before == "" && strings.HasPrefix(after, "-") }
-		before, overdrawn := c.Before.Fields(), negative(c.Before.Text(), c.After.Text())
-		for field, value := range c.After.Fields() {
-			overdrawn = overdrawn || negative(before[field], value)
-		}
-		return c.Key == y.trial.key && overdrawn
-	})
-}
-
-// stoppedShort reports whether a run that answered with a refusal made the
-// healthy run's first writes and not its last. A path with writes of its own is
-// another outcome, and so is one that only clears away, or that finds nothing.
-func (s *faultSearch) stoppedShort(y symptoms) bool {
-	healthy := s.healthy.reference.Load()
-	done, all := s.writes(y.Evidence), s.writes(healthy.Evidence)
-	return y.results[0].value() != nil && !result.Refusing(healthy.results[0].value()) &&
-		len(done) < len(all) && slices.Equal(done, all[:len(done)]) &&
-		slices.ContainsFunc(y.Changes, func(c probe.Change) bool {
-			return !s.leased(c) && !c.TTLOnly() && size(c.After) >= max(size(c.Before), 1)
-		})
-}
-
-func size(v probe.Value) int {
-	if v.Type() == keyspace.String {
-		return 1
-	}
-	return len(v.Items()) + len(v.Fields()) + len(v.Scores()) + len(v.Entries())
-}
-
-// writes lists a run's writing commands, each with its keys.
-func (s *faultSearch) writes(ev *probe.Evidence) (all []string) {
-	for _, step := range ev.Steps {
-		for _, u := range usesOf(0, step) {
-			if u.write && !command.IsScript(u.name) {
-				all = append(all, u.name+" "+text.Join(u.keys, " ", s.masks.Label))
-			}
-		}
-	}
-	return all
-}
-
-// addsToBlurred reports whether a step adds to a value that comparisons cannot
-// vouch for, such as a sum of durations. Run again, it has added twice.
-func (s *faultSearch) addsToBlurred(step probe.Step) bool {
-	replaced := map[string]bool{}
-	for _, u := range usesOf(0, step) {
-		for _, key := range u.keys {
-			if (isCounter(u.name) || u.name == "APPEND") && !replaced[key] && s.masks.Blurred(key) {
-				return true
-			}
-			replaced[key] = replaced[key] || u.name == "DEL" || u.name == "SET"
-		}
-	}
-	return false
 }
 
 func (y symptoms) site() site {

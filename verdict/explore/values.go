@@ -198,6 +198,10 @@ func (k keyFaults) stringFaults() {
 	if i := slices.IndexFunc(k.uses, func(u use) bool { return isCounter(u.name) }); i >= 0 {
 		counter = k.uses[i].name
 	}
+	if k.usedBy(func(u use) bool { return strings.HasPrefix(u.name, "PF") }) {
+		k.add("malformed", "text", k.label()+" holds text in place of a HyperLogLog", func(probe.Value) probe.Value { return probe.String(notANumber) })
+		return
+	}
 	if counter == "" && !k.readsValues() {
 		return
 	}
