@@ -73,6 +73,8 @@ return 'moved'`
 		packed = `local raw = redis.call('GET', KEYS[1]); local job = raw and cmsgpack.unpack(raw) or {tries = 0}
 job.tries, job.last = job.tries + %s, ARGV[1]
 return redis.call('SET', KEYS[1], cmsgpack.pack(job))`
+		takeBack = `if redis.call('HINCRBY', KEYS[1], 'pen', -1) < 0 then %sreturn redis.error_reply('ERR sold out') end
+redis.call('SET', KEYS[3], 1); return 'moved'`
 		once     = "if redis.call('EXISTS', KEYS[3]) == 1 then return 'moved' end; "
 		stockLib = "#!lua name=stock\n%sredis.register_function('reserve', function(keys, args)\n%s" +
 			"redis.call('HINCRBY', keys[1], args[1], -2)\nredis.call('SADD', keys[2], args[2])\nreturn 'reserved'\nend)"
@@ -309,6 +311,11 @@ redis.call('SET', KEYS[2], id); redis.call('LPOP', KEYS[1]); return id`, "inbox 
 		twin: evalsha(luaGuards+once+"if whole(redis.call('GET', KEYS[1])) < 30 then return 0 end\n"+
 			"redis.call('DECRBY', KEYS[1], 30); redis.call('SET', KEYS[3], 1); return 'moved'", "alice bob tx:1"),
 		kind: "partial", under: "missing/alice",
+	}, {
+		name: "debit that is taken back", seed: probe.State{"stock": hashOf("pen", "5", "ink", "1")},
+		faulty: evalsha(once+fmt.Sprintf(takeBack, ""), "stock - tx:1"),
+		twin:   evalsha(once+fmt.Sprintf(takeBack, "redis.call('HINCRBY', KEYS[1], 'pen', 1); "), "stock - tx:1"),
+		kind:   "partial", under: "missing/stock/pen",
 	}, {
 		name: "booking that looks for its user too late", seed: probe.State{"user": hashOf("name", "Ann")},
 		faulty: evalsha(`redis.call('SET', KEYS[1], 'taken')

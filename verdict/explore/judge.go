@@ -71,7 +71,7 @@ func (s *faultSearch) judge(t *trial) (harms []harm) {
 	y := symptoms{
 		trial: t, told: ev.Error, failure: s.firstFailure(ev),
 		differ:     slices.DeleteFunc(s.masks.Differ(reference.Run, t.Run), func(label string) bool { return s.onlyLeased(t, label) }),
-		stayed:     len(ev.Published) > 0 || slices.ContainsFunc(t.Changes, func(c probe.Change) bool { return !s.leased(c) && !t.refreshed(c) }),
+		stayed:     len(ev.Published) > 0 || slices.ContainsFunc(t.Changes, func(c probe.Change) bool { return !s.leased(c) && !t.refreshed(c) && !t.takenBack(c) }),
 		sameResult: ev.Error == nil && s.masks.SameResult(reference.Run, t.Run, 0),
 		answers:    fmt.Sprintf("the caller got %s, where a healthy run gives %s", t.results[0].short(), reference.results[0].short()),
 	}

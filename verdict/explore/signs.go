@@ -3,6 +3,7 @@ package explore
 // The signs of harm that a comparison of states does not give.
 
 import (
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -26,6 +27,15 @@ func refuses(value any) bool {
 		value = items[0]
 	}
 	return result.Refusing(value)
+}
+
+// takenBack reports whether a change only leaves 0 in a counter that the fault
+// removed, as a debit that is undone does.
+func (t *trial) takenBack(c probe.Change) bool {
+	before, after := c.Before.Fields(), c.After.Fields()
+	maps.DeleteFunc(after, func(field, value string) bool { return value == "0" && before[field] == "" })
+	return c.Key == t.key && !c.TTLOnly() && (!c.Before.Exists() && c.After.Text() == "0" ||
+		after != nil && (before != nil || !c.Before.Exists()) && maps.Equal(before, after))
 }
 
 // overdrawn reports whether the operation took from a counter that was not there.
