@@ -264,10 +264,10 @@ redis.call('SADD', KEYS[2], 's1'); return 1`, "free sold"),
 	}, {
 		name: "worker that blocks for a job", seed: probe.State{"jobs": probe.List("j1", "j2")},
 		faulty: func(ctx context.Context, rdb *redis.Client) (any, error) {
-			return rdb.BRPopLPush(ctx, "jobs", "busy", 0).Result()
+			return rdb.BLMove(ctx, "jobs", "busy", "RIGHT", "LEFT", 0).Result()
 		},
 		twin: withoutRetries(func(ctx context.Context, rdb *redis.Client) (any, error) {
-			return rdb.BRPopLPush(ctx, "jobs", "busy", 0).Result()
+			return rdb.BLMove(ctx, "jobs", "busy", "RIGHT", "LEFT", 0).Result()
 		}),
 		kind: "applied-twice", under: "lost-reply",
 	}, {

@@ -46,7 +46,7 @@ func (y symptoms) overdrawn() bool {
 		for field, value := range c.After.Fields() {
 			overdrawn = overdrawn || negative(before[field], value)
 		}
-		return c.Key == y.trial.key && overdrawn
+		return c.Key == y.key && overdrawn
 	})
 }
 
