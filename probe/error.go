@@ -42,6 +42,7 @@ var wordings = []struct {
 	pattern       *regexp.Regexp
 	code, message string
 }{
+	{regexp.MustCompile(`^No matching script\.`), "NOSCRIPT", "No matching script."},
 	{regexp.MustCompile(`no permissions to run the '(.+?)' command|can't run this command`), "NOPERM", "no permission to run this command"},
 	{regexp.MustCompile(`(?i)no permissions to access (one of the keys|a key|the '.*' key)|can't access at least one of the keys`), "NOPERM", "no permission to access a key"},
 	{regexp.MustCompile(`(?i)no permissions to access (one of the channels|a channel|the '.*' channel)|can't publish to the channel`), "NOPERM", "no permission to access a channel"},
@@ -54,7 +55,6 @@ var wordings = []struct {
 	{regexp.MustCompile(`^Please specify at least one argument for`), "ERR", "a call needs at least one argument"},
 	{regexp.MustCompile(`^This \w+ command is not allowed from script`), "ERR", "this command is not allowed from script"},
 	{regexp.MustCompile(`^Script attempted to create global variable|^Attempt to modify a readonly table`), "ERR", "attempt to set a global variable or change a read-only table"},
-	{regexp.MustCompile(`^No matching script\.`), "NOSCRIPT", "No matching script."},
 	{regexp.MustCompile(`^MULTI calls can not be nested|^Command 'multi' not allowed inside a transaction`), "ERR", "MULTI is not allowed inside MULTI"},
 	{regexp.MustCompile(`^WATCH inside MULTI is not allowed|^Command 'watch' not allowed inside a transaction`), "ERR", "WATCH is not allowed inside MULTI"},
 }
@@ -72,8 +72,9 @@ func ParseError(raw string) Error {
 	if e.cut(compileError) {
 		e.Message = "script does not compile: " + e.Message
 	}
-	for _, wording := range wordings {
-		if at := wording.pattern.FindStringSubmatchIndex(e.Message); at != nil && e.Code != "EXECABORT" {
+	for i := 0; e.Code != "EXECABORT" && e.Code != "WRONGTYPE" && i < len(wordings); i++ {
+		wording := wordings[i]
+		if at := wording.pattern.FindStringSubmatchIndex(e.Message); at != nil {
 			e.Code, e.Message = wording.code, string(wording.pattern.ExpandString(nil, wording.message, e.Message, at))
 			break
 		}

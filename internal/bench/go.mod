@@ -1,6 +1,6 @@
 module github.com/redisatom/redisatom/internal/bench
 
-go 1.26.8
+go 1.26.0
 
 require (
 	github.com/alicebob/miniredis/v2 v2.40.0

@@ -112,9 +112,8 @@ func (m *mirror) agrees(counts map[int]keyspace.Counts) bool {
 // touched is the keys that writes have named since the last look.
 type touched struct {
 	names map[string]bool
-	all   bool // a write may have reached other keys
-	// written, if set, is what we have just put in those keys, and so tells their types.
-	written probe.State
+	all   bool                // a write may have reached other keys
+	seen  map[string]foreseen // with the status
 }
 
 func (t *touched) add(names ...string) {
@@ -157,15 +156,24 @@ func (s *Session) refresh(st status, t touched) (changes []probe.Change, err err
 	if !all {
 		byDB := map[int][]string{}
 		for _, name := range append(m.expired(t), slices.Collect(maps.Keys(t.names))...) {
-			db, key := keyspace.Locate(name, s.home)
-			byDB[db] = append(byDB[db], key)
+			if f := t.seen[name]; !f.read {
+				db, key := keyspace.Locate(name, s.home)
+				byDB[db] = append(byDB[db], key)
+			} else if change, changed := m.store(s.home, name, f.value); changed {
+				changes = append(changes, change)
+			}
+		}
+		if len(byDB) == 0 && m.agrees(st.counts) {
+			m.writes = st.writes
+			return changes, nil
 		}
 		// The count of keys catches what no command named, such as an eviction.
 		recount := sync.OnceFunc(func() {
 			s.control.Send("INFO", "persistence")
 			s.control.Send("INFO", "keyspace")
 		})
-		changes, err = s.read(st, byDB, t.written, recount)
+		more, err := s.read(st, byDB, t.seen, recount)
+		changes = append(changes, more...)
 		recount()
 		writes, counts := keyspace.Writes(s.control.Receive()), keyspace.ParseCounts(s.control.Receive())
 		if err != nil {
@@ -245,7 +253,7 @@ func (s *Session) selectDB(db int) {
 }
 
 // read stores keys in the mirror. It may call last before its final round.
-func (s *Session) read(st status, byDB map[int][]string, written probe.State, last func()) (changes []probe.Change, err error) {
+func (s *Session) read(st status, byDB map[int][]string, seen map[string]foreseen, last func()) (changes []probe.Change, err error) {
 	m := &s.mirror
 	for db, keys := range byDB {
 		counts, counted := st.counts[db]
@@ -256,8 +264,8 @@ func (s *Session) read(st status, byDB map[int][]string, written probe.State, la
 		if counted || s.remote != nil {
 			s.selectDB(db)
 			reader := keyspace.Reader{Conn: s.control, Features: s.facts.features, Counts: counts, Now: st.now, Since: m.since}
-			if len(byDB) == 1 {
-				reader.Last, reader.Types = last, lastingTypes(written, db, s.home, keys)
+			if len(byDB) == 1 && db == s.home {
+				reader.Last, reader.Types = last, foreseenTypes(seen, keys)
 			}
 			if values, err = reader.Read(keys); err != nil {
 				return changes, err
@@ -275,14 +283,14 @@ func (s *Session) read(st status, byDB map[int][]string, written probe.State, la
 	return changes, nil
 }
 
-// lastingTypes lists the types of keys that were just written, or nil if one is not among them or may be gone.
-func lastingTypes(written probe.State, db, home int, keys []string) (types []string) {
+// foreseenTypes lists the keys' types, or nil unless a forecast saw them all.
+func foreseenTypes(seen map[string]foreseen, keys []string) (types []string) {
 	for _, key := range keys {
-		value, known := written[keyspace.Name(db, home, key)]
-		if !known || value.TTL() > 0 && value.TTL() < patience || len(keyspace.Value(value).Content().Fields) > 0 {
+		f, known := seen[key]
+		if !known {
 			return nil
 		}
-		types = append(types, value.Type())
+		types = append(types, f.kind)
 	}
 	return types
 }

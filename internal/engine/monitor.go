@@ -7,6 +7,7 @@ import (
 	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/resp"
+	"github.com/redisatom/redisatom/probe"
 )
 
 // monitor collects MONITOR output. The control connection is a monitor only
@@ -54,6 +55,12 @@ func (s *Session) watch() status {
 
 // unwatch ends MONITOR, and returns the status just after it.
 func (s *Session) unwatch() status {
+	st, _ := s.unwatchAndRead(nil)
+	return st
+}
+
+// unwatchAndRead is unwatch with a forecast of the likely keys.
+func (s *Session) unwatchAndRead(likely probe.State) (status, map[string]foreseen) {
 	replies := 0
 	if s.monitor.on {
 		s.control.Send("RESET")
@@ -61,10 +68,12 @@ func (s *Session) unwatch() status {
 		s.monitor.on, s.selected, replies = false, 0, 2
 	}
 	s.askStatus()
+	forecast := s.askForecast(likely)
 	if err := s.control.Expect(replies); err != nil {
 		s.control.Abandon(err)
 	}
-	return s.readStatus()
+	st := s.readStatus()
+	return st, s.readForecast(forecast, st)
 }
 
 // names lists the keys that a command names, as a State names them.

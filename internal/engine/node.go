@@ -29,12 +29,13 @@ type node struct {
 	process atomic.Pointer[server.Process]
 	remote  *remote // in place of a process, for a URL server
 
-	control  *resp.Conn
-	selected int // the control connection's database
-	facts    facts
-	tap      *tap.Tap
-	warm     *baseClient
-	port     *tap.Port // unused, for the next test
+	control   *resp.Conn
+	selected  int // the control connection's database
+	facts     facts
+	tap       *tap.Tap
+	leftovers leftovers
+	warm      *baseClient
+	port      *tap.Port // unused, for the next test
 
 	tenant atomic.Pointer[Session]
 	dials  atomic.Int64 // connections that we opened since the counters were reset
@@ -100,13 +101,20 @@ func (n *node) login() []string {
 
 // begin reports whether the server is alive, empty and has had no visitor.
 func (n *node) begin() bool {
-	c := n.control
-	c.Send("TIME")
-	c.Send("INFO", "persistence")
-	c.Send("INFO", "stats")
-	n.since, n.writes = keyspace.Millis(c.Receive()), keyspace.Writes(c.Receive())
-	n.begun = time.Now()
-	return !n.visited(c.Receive())
+	n.control.Send("INFO", "stats")
+	n.askClocks()
+	visited := n.visited(n.control.Receive())
+	n.readClocks()
+	return !visited
+}
+
+func (n *node) askClocks() {
+	n.control.Send("TIME")
+	n.control.Send("INFO", "persistence")
+}
+
+func (n *node) readClocks() {
+	n.since, n.writes, n.begun = keyspace.Millis(n.control.Receive()), keyspace.Writes(n.control.Receive()), time.Now()
 }
 
 // visited reports, from INFO stats, whether anybody connected past the tap.
@@ -135,12 +143,14 @@ func (n *node) clean(keys probe.State, scripts, functions bool) bool {
 	send("ACL", "LOG", "RESET")
 	send("CONFIG", "RESETSTAT")
 	c.Send("INFO", "keyspace")
+	n.askClocks()
 	if visited := n.visited(c.Receive()); c.Expect(sent) != nil || visited {
 		return false
 	}
 	n.dials.Store(0)
-	if len(keyspace.ParseCounts(c.Receive())) > 0 {
-		return c.Run([]string{"FLUSHALL", "SYNC"}) == nil
+	counts := keyspace.ParseCounts(c.Receive())
+	if n.readClocks(); len(counts) > 0 {
+		return c.Run([]string{"FLUSHALL", "SYNC"}) == nil && n.begin()
 	}
 	return c.Err() == nil
 }

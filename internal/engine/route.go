@@ -65,6 +65,7 @@ func (s *Session) forward(c *tap.Conn, part, batch []*tap.Request) *loss {
 		c.Close(false)
 		return nil
 	}
+	s.hideLeftovers(c, part)
 	r := s.run
 	if r == nil {
 		for i := 0; s.remote != nil && i < len(part); i++ {

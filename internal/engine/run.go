@@ -254,7 +254,7 @@ func (r *run) await(res *result) bool {
 
 // pause stops monitoring and brings the mirror up to date. It returns the
 // operation's changes since the last pause. The caller has the turn.
-func (r *run) pause() (own []probe.Change, err error) {
+func (r *run) pause(likely probe.State) (own []probe.Change, err error) {
 	s := r.s
 	if s.broken != nil {
 		return nil, s.broken
@@ -264,9 +264,9 @@ func (r *run) pause() (own []probe.Change, err error) {
 	}
 	r.noteOutsiders()
 	asked := time.Now()
-	r.last = s.unwatch()
-	r.lines = append(r.lines, s.monitor.take()...)
 	var t touched
+	r.last, t.seen = s.unwatchAndRead(likely)
+	r.lines = append(r.lines, s.monitor.take()...)
 	for _, line := range r.lines[r.seen:] {
 		s.touch(&t, line.db, line.name, line.args)
 	}
@@ -356,7 +356,7 @@ func (r *run) noteIntervention(cause string, changes []probe.Change) {
 
 // between runs f with the operation's requests held back and the mirror current.
 func (r *run) between(f func(own []probe.Change) error) error {
-	own, err := r.pause()
+	own, err := r.pause(nil) // a wrong guess would count among the run's errors
 	if err != nil {
 		r.doubt("the state could not be read: %v", err)
 	} else {
@@ -396,7 +396,7 @@ func (r *run) end() {
 	s.tap.CloseIf(func(c *tap.Conn) bool { // a debugger can hold the whole server
 		return c.Debugging && r.conns[c] != nil
 	})
-	if _, err := r.pause(); err != nil {
+	if _, err := r.pause(r.likelyWritten()); err != nil {
 		r.doubt("the state after the operation is unknown: %v%s", err, r.lastWords())
 	} else {
 		r.ev.After = probe.State{}

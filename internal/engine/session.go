@@ -136,7 +136,7 @@ func (s *Session) Close() error {
 	s.tenant.Store(nil)
 	// The server may serve a blocked client after we have closed it.
 	blocked := slices.ContainsFunc(s.tap.Conns(), func(c *tap.Conn) bool { return len(c.Pending()) > 0 || c.Debugging })
-	reusable, scripts, functions := quiet && !blocked && !s.tainted, len(s.scripts) > 0, s.functions != nil
+	reusable, functions := quiet && !blocked && !s.tainted, s.functions != nil
 	s.tap.Mu.Unlock()
 	if !quiet && s.remote != nil {
 		_ = s.breakDown(errStuck) // which ends a script of ours
@@ -148,7 +148,7 @@ func (s *Session) Close() error {
 	case s.remote != nil:
 		return s.closeRemote()
 	case reusable:
-		recycle(s.node, func() bool { return s.clean(s.mirror.values, scripts, functions) && s.prepareClient() && s.begin() })
+		recycle(s.node, func() bool { return s.clean(s.mirror.values, !s.keepScripts(s.scripts), functions) && s.prepareClient() })
 	default:
 		s.discard()
 	}
@@ -281,11 +281,12 @@ func (s *Session) libraries() map[string]string {
 // follow notes what an answered request did to the server beside its keys.
 func (s *Session) follow(req *tap.Request) {
 	failed := req.Reply.IsError()
+	s.leftovers.settle(req)
 	switch sub := req.Name; {
 	case (sub == "EVAL" || sub == "EVAL_RO") && len(req.Args) > 1:
-		s.learnScript(req.Args[1], !failed || strings.Contains(req.Reply.Text(), "@user_script"))
+		s.learnScript(req, req.Args[1], !failed || strings.Contains(req.Reply.Text(), "@user_script") || ownError(req))
 	case sub == "SCRIPT" && !failed && command.Upper(req.Args, 1) == "LOAD" && len(req.Args) > 2:
-		s.learnScript(req.Args[2], !req.Queued)
+		s.learnScript(req, req.Args[2], !req.Queued)
 	case sub == "SCRIPT" && !failed && command.Upper(req.Args, 1) == "FLUSH":
 		for sha, script := range s.scripts {
 			s.scripts[sha] = cachedScript{source: script.source}
@@ -333,8 +334,16 @@ func isAddressSetting(name string) bool {
 	return slices.Contains([]string{"port", "tls-port", "bind", "dir", "rewrite"}, strings.ToLower(name))
 }
 
-func (s *Session) learnScript(source string, cached bool) {
+// ownError reports whether a script ran and returned an error of its own making.
+func ownError(req *tap.Request) bool {
+	return !wasRefused(probe.Step{Outcome: probe.Reply(req.Reply), Errors: parseErrors(req.Reply)})
+}
+
+func (s *Session) learnScript(req *tap.Request, source string, cached bool) {
 	sha := command.SHA(source)
+	if cached && !req.Queued {
+		delete(s.leftovers.hidden, sha)
+	}
 	s.scripts[sha] = cachedScript{source, cached || s.scripts[sha].cached}
 	if s.remote != nil {
 		remoteScripts.Store(sha, source)

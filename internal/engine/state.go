@@ -185,8 +185,10 @@ func (s *Session) change(names []string, commands func(name, key string, send fu
 }
 
 func (s *Session) changeKeys(names []string, written probe.State, commands func(name, key string, send func(...string))) ([]probe.Change, error) {
-	var sent []string // the key of each request
-	t := touched{written: written}
+	var (
+		sent []string // the key of each request
+		t    touched
+	)
 	t.add(names...)
 	for _, name := range names {
 		if err := s.checkName(name); err != nil {
@@ -201,6 +203,7 @@ func (s *Session) changeKeys(names []string, written probe.State, commands func(
 		commands(name, key, send)
 	}
 	s.askStatus()
+	forecast := s.askForecast(written)
 	var refused error
 	t.all = keyspace.Writes(s.control.Receive()) != s.mirror.writes
 	for _, name := range sent {
@@ -211,7 +214,9 @@ func (s *Session) changeKeys(names []string, written probe.State, commands func(
 	if s.source.Cluster || s.remote != nil { // neither is ever sent SELECT
 		s.selected = s.home
 	}
-	changes, err := s.refresh(s.readStatus(), t)
+	st := s.readStatus()
+	t.seen = s.readForecast(forecast, st)
+	changes, err := s.refresh(st, t)
 	return changes, errors.Join(refused, err)
 }
 

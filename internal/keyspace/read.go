@@ -132,11 +132,12 @@ func (r Reader) Read(keys []string) ([]Value, error) {
 	if err != nil {
 		return nil, err
 	}
+	r.Ask(keys, types)
 	fields := r.FieldTTLs && r.Counts.ExpiringFields != 0
-	if fields {
-		r.Last = nil
+	if r.Last != nil && !fields {
+		r.Last()
 	}
-	values, err := r.contents(keys, types)
+	values, err := r.Take(keys, types)
 	if err == nil && fields {
 		err = r.fieldExpiries(keys, values)
 	}
@@ -169,7 +170,8 @@ func (r Reader) receive(key string, first *error) resp.Reply {
 	return reply
 }
 
-func (r Reader) contents(keys, types []string) (values []Value, err error) {
+// Ask queues the reads of keys of the given types.
+func (r Reader) Ask(keys, types []string) {
 	c, expiring := r.Conn, r.Counts.Expiring != 0
 	var args []string
 	for i, key := range keys {
@@ -193,9 +195,11 @@ func (r Reader) contents(keys, types []string) (values []Value, err error) {
 			c.Send("TIME")
 		}
 	}
-	if r.Last != nil {
-		r.Last()
-	}
+}
+
+// Take receives what Ask asked for: whole values, but for the TTLs of fields.
+func (r Reader) Take(keys, types []string) (values []Value, err error) {
+	c, expiring := r.Conn, r.Counts.Expiring != 0
 	values = make([]Value, len(keys))
 	size := 0
 	for i, key := range keys {

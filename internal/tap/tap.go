@@ -4,6 +4,7 @@
 package tap
 
 import (
+	"context"
 	"maps"
 	"net"
 	"slices"
@@ -73,15 +74,18 @@ func (p *Port) retire() {
 
 // Listen opens a port.
 func (t *Tap) Listen(owner int, patience time.Duration) (*Port, error) {
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	config := net.ListenConfig{KeepAlive: -1}
+	config.SetMultipathTCP(false) // such a socket takes several times as long to open
+	listener, err := config.Listen(context.Background(), "tcp4", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
 	p := &Port{Owner: owner, Patience: patience, tap: t, listener: listener}
 	go func() {
 		for {
-			client, err := listener.AcceptTCP()
-			if err != nil {
+			accepted, _ := listener.Accept()
+			client, open := accepted.(*net.TCPConn)
+			if !open {
 				_ = listener.Close() // refuse later clients; do not leave them waiting
 				return
 			}
