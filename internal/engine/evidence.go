@@ -318,17 +318,9 @@ func (r *run) doubtOutsiders() {
 	if r.s.remote == nil || ev.After == nil {
 		return
 	}
-	if r.s.remote.tracker == nil && len(ev.Scripts) == 0 {
-		named := Named(ev)
-		for _, c := range ev.Retained() {
-			if !named[c.Key] {
-				r.outsiders = append(r.outsiders, c.Key)
-			}
-		}
-	}
 	for _, key := range r.outsiders {
 		before := keyspace.Value(ev.Before[key])
-		expired := before.Deadline() != 0 && before.Deadline() <= r.last.now+1 || !ev.After[key].Exists() && r.named(key)
+		expired := before.Deadline() != 0 && before.Deadline() <= r.last.now+1 || !ev.After[key].Exists() && r.mayGiveTTL(key)
 		if !expired {
 			r.doubt("another client wrote key %s during the operation", keyspace.Label(key))
 		}

@@ -113,12 +113,6 @@ func (r *run) redact() {
 			ev.Doubts[i] = clean(doubt)
 		}
 	}
-	for i := range ev.Faults {
-		ev.Faults[i].Name = r.scrubFault(ev.Faults[i].Name)
-	}
-	for i := range ev.Interventions {
-		ev.Interventions[i].Cause = r.scrubFault(ev.Interventions[i].Cause)
-	}
 	inResults := slices.DeleteFunc(slices.Clone(secrets), func(s string) bool { return !repeated && len(s) < distinctive })
 	race, isRace := ev.Result.([]Result)
 	for i := range race {
@@ -135,16 +129,6 @@ func scrubError(err error, clean func(string) string) error {
 		return err
 	}
 	return scrubbed{clean(err.Error()), err}
-}
-
-// scrubFault cleans the name of a fault in which another client sends a password.
-func (r *run) scrubFault(name string) string {
-	for _, fault := range r.plan.Faults {
-		if safe, found := command.Redact(command.Name(fault.Args), fault.Args); found != nil {
-			name = strings.ReplaceAll(name, text.Command(fault.Args), text.Command(safe))
-		}
-	}
-	return name
 }
 
 // knownSecrets lists the passwords that need not cross the tap during the run.

@@ -105,6 +105,7 @@ func (p *replay) run(last int) (copies map[int]copyRun, err error) {
 			if script.Function == "" {
 				if instrumented[script.SHA1] == "" {
 					instrumented[script.SHA1] = lua.Instrument(script.Source)
+					spare.scripts[command.SHA(instrumented[script.SHA1])] = cachedScript{}
 				}
 				args = append([]string{strings.Replace(name, "SHA", "", 1), instrumented[script.SHA1]}, args[2:]...)
 			}
@@ -140,7 +141,6 @@ func (p *replay) prepare(spare *Session) error {
 	if err := spare.Put("", state); err != nil {
 		return err
 	}
-	spare.scripts[""] = cachedScript{} // so that its cache is flushed
 	var requests [][]string
 	for _, script := range p.ev.Scripts {
 		if script.Function != "" && script.Source != "" {

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"regexp"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -321,9 +322,15 @@ func (r *run) noteUnexplained(changes []probe.Change, named touched) {
 	}
 }
 
-// named reports whether a request that can write has named the key.
-func (r *run) named(key string) bool {
-	return slices.ContainsFunc(r.steps, func(st *step) bool { return st.write && slices.Contains(st.keys, key) })
+var ttlWord = regexp.MustCompile(`(?i)EXPIRE|SETEX|RESTORE|\b[EP]X(AT)?\b`)
+
+// mayGiveTTL reports whether a request that names the key may have made it expire.
+func (r *run) mayGiveTTL(key string) bool {
+	return slices.ContainsFunc(r.steps, func(st *step) bool {
+		script, _ := r.ev.Script(probe.Step{Script: st.script})
+		return st.write && slices.Contains(st.keys, key) &&
+			(slices.ContainsFunc(st.req.Args, ttlWord.MatchString) || st.script != "" && (script.Source == "" || ttlWord.MatchString(script.Source)))
+	})
 }
 
 // resume monitors again after a pause.

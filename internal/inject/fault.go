@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/text"
 )
 
@@ -62,7 +63,8 @@ func (f Fault) String() string {
 	case what == "":
 		return "the zero Fault"
 	case f.Kind == Write || f.Kind == DenyCommand:
-		what += " " + text.Command(f.Args)
+		safe, _ := command.Redact(command.Name(f.Args), f.Args)
+		what += " " + text.Command(safe)
 	case len(f.Args) > 0:
 		what += " " + text.Word(f.Args[0])
 	}

@@ -58,7 +58,7 @@ func Instant(c *resp.Conn, db int, scope Scope) (keys []string, values []Value, 
 	r := Reader{Conn: c, Features: features, Counts: counts, Now: now, Since: now - unknownAge}
 	if Writes(persistence) >= 0 {
 		if keys = scope.Keys; !scope.Named {
-			keys, err = Scan(c, scope.Prefix)
+			keys, r.Types, err = ListKeys(c, scope.Prefix, counts.Keys)
 		}
 		if err == nil {
 			values, err = r.Read(keys)

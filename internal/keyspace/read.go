@@ -90,11 +90,29 @@ func Escape(s string) string {
 }
 
 // Scan lists the keys under a prefix in the selected database.
-func Scan(c *resp.Conn, prefix string) ([]string, error) {
-	var keys []string
-	pattern := Escape(prefix) + "*"
+func Scan(c *resp.Conn, prefix string) ([]string, error) { return scan(c, "MATCH", Escape(prefix)+"*") }
+
+// ListKeys is Scan for a database with count keys, if known. For a whole large one it
+// gives the keys' types too: a scan for each type costs less than a TYPE for each key.
+func ListKeys(c *resp.Conn, prefix string, count int) (keys, types []string, err error) {
+	if prefix == "" && count >= 1000 {
+		for _, kind := range []string{String, Hash, List, Set, ZSet, Stream} {
+			found, err := scan(c, "TYPE", kind)
+			if err != nil {
+				return nil, nil, err
+			}
+			if keys, types = append(keys, found...), append(types, slices.Repeat([]string{kind}, len(found))...); len(keys) == count {
+				return keys, types, nil
+			}
+		}
+	}
+	keys, err = Scan(c, prefix)
+	return keys, nil, err
+}
+
+func scan(c *resp.Conn, filter, value string) (keys []string, _ error) {
 	for cursor, pages := "0", 1; ; pages++ {
-		reply := c.Do("SCAN", cursor, "MATCH", pattern, "COUNT", "20000")
+		reply := c.Do("SCAN", cursor, filter, value, "COUNT", "20000")
 		if err := c.Check(reply); err != nil {
 			return nil, fmt.Errorf("list keys: %w", err)
 		}

@@ -147,7 +147,7 @@ func (x *exploration) tick() error {
 	if last := x.progress.Load(); now.Unix()-last >= 3 && x.progress.CompareAndSwap(last, now.Unix()) && testing.Verbose() {
 		x.owner.Logf("explore: %d runs so far", runs)
 	}
-	if t, timed := x.owner.(interface{ Deadline() (time.Time, bool) }); timed {
+	if t, timed := x.owner.(interface{ Deadline() (time.Time, bool) }); timed && x.owner.Name() != "" { // an Example has no running test
 		if deadline, set := t.Deadline(); set && deadline.Sub(now) < min(deadline.Sub(processStart)/5, 15*time.Second) {
 			return errDeadline
 		}
@@ -287,12 +287,8 @@ func replayCommand(name string) string {
 }
 
 func (x *exploration) staleWaivers() (err error) {
-	waivers := x.assumed
-	if !x.filtered {
-		waivers = slices.Concat(waivers, x.accepted)
-	}
-	for _, w := range waivers {
-		if !w.used {
+	for _, w := range slices.Concat(x.assumed, x.accepted) {
+		if !w.used && !x.filtered {
 			err = errors.Join(err, fmt.Errorf("explore.%s(%q) no longer matches anything: remove it", w.option, w.name))
 		}
 	}

@@ -18,7 +18,7 @@ func ExampleFaults() {
 			return redis.call('LPUSH', KEYS[2], ARGV[1])`, []string{"counter", "ledger"}, "e1").Result()
 	}
 
-	t := struct{ testing.TB }{new(testing.T)} // in a test, its own, and then: explore.Faults(t, fixture.New(t), record)
+	t := new(testing.T) // in a test, its own, and then: explore.Faults(t, fixture.New(t), record)
 	report, err := explore.FindFaults(fixture.New(t), record)
 	if err != nil {
 		fmt.Println(err)
