@@ -24,7 +24,7 @@ type baseClient struct {
 // changed by the test's own.
 func clientOptions(custom func(*redis.Options)) *redis.Options {
 	options := &redis.Options{
-		MinRetryBackoff: -1, MaxRetryBackoff: -1, ReadBufferSize: 4096, WriteBufferSize: 32 << 10,
+		MinRetryBackoff: -1, MaxRetryBackoff: -1, ReadBufferSize: 4096, WriteBufferSize: 32 << 10, DisableIdentity: true,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 	}
 	if custom != nil {

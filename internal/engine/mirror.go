@@ -62,20 +62,19 @@ func (m *mirror) state(names map[string]bool) probe.State {
 type status struct {
 	now, writes int64
 	counts      map[int]keyspace.Counts
-	memory      int64
 	errors      resp.Reply
 }
 
 func (s *Session) askStatus() {
 	s.control.Send("TIME")
-	for _, section := range []string{"persistence", "keyspace", "memory", "errorstats"} {
+	for _, section := range []string{"persistence", "keyspace", "errorstats"} {
 		s.control.Send("INFO", section)
 	}
 }
 
 func (s *Session) readStatus() status {
 	c := s.control
-	now, persistence, counts, memory, errorStats := c.Receive(), c.Receive(), c.Receive(), c.Receive(), c.Receive()
+	now, persistence, counts, errorStats := c.Receive(), c.Receive(), c.Receive(), c.Receive()
 	// A refusal must not read as an empty server.
 	if refusal := c.Check(counts); refusal != nil && c.Err() == nil && s.remote == nil {
 		if strings.HasPrefix(refusal.Error(), "BUSY") {
@@ -85,7 +84,7 @@ func (s *Session) readStatus() status {
 	}
 	return status{
 		now: keyspace.Millis(now), writes: keyspace.Writes(persistence), counts: keyspace.ParseCounts(counts),
-		memory: memory.InfoInt("used_memory_dataset"), errors: errorStats,
+		errors: errorStats,
 	}
 }
 
@@ -143,14 +142,6 @@ func (s *Session) refresh(st status, t touched) (changes []probe.Change, err err
 	if m.now, m.looked = st.now, time.Now(); s.current(st) && len(t.names) == 0 && !t.all {
 		return nil, nil
 	}
-	total := 0
-	for _, counts := range st.counts {
-		total += counts.Keys
-	}
-	if s.remote == nil && (total > keyspace.MaxKeys || st.memory > keyspace.MaxBytes) {
-		m.forget()
-		return nil, keyspace.ErrTooLarge
-	}
 	all := t.all || s.remote != nil || m.writes < 0 || len(t.names) == 0 && st.writes != m.writes
 	m.forget()
 	if !all {
@@ -166,6 +157,9 @@ func (s *Session) refresh(st status, t touched) (changes []probe.Change, err err
 		if len(byDB) == 0 && m.agrees(st.counts) {
 			m.writes = st.writes
 			return changes, nil
+		}
+		if s.tooLarge(st) {
+			return changes, keyspace.ErrTooLarge
 		}
 		// The count of keys catches what no command named, such as an eviction.
 		recount := sync.OnceFunc(func() {
@@ -183,6 +177,9 @@ func (s *Session) refresh(st status, t touched) (changes []probe.Change, err err
 			return changes, nil
 		}
 	}
+	if s.tooLarge(st) {
+		return changes, keyspace.ErrTooLarge
+	}
 	more, err := s.readAll(st)
 	changes = append(changes, more...)
 	switch {
@@ -193,6 +190,15 @@ func (s *Session) refresh(st status, t touched) (changes []probe.Change, err err
 		m.writes = st.writes
 	}
 	return changes, err
+}
+
+// tooLarge reports whether the server holds more than is ever read.
+func (s *Session) tooLarge(st status) bool {
+	total := 0
+	for _, counts := range st.counts {
+		total += counts.Keys
+	}
+	return s.remote == nil && (total > keyspace.MaxKeys || s.control.Do("INFO", "memory").InfoInt("used_memory_dataset") > keyspace.MaxBytes)
 }
 
 // expired lists the keys outside t that have a TTL that ended.

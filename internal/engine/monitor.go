@@ -7,7 +7,6 @@ import (
 	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/resp"
-	"github.com/redisatom/redisatom/probe"
 )
 
 // monitor collects MONITOR output. The control connection is a monitor only
@@ -60,7 +59,7 @@ func (s *Session) unwatch() status {
 }
 
 // unwatchAndRead is unwatch with a forecast of the likely keys.
-func (s *Session) unwatchAndRead(likely probe.State) (status, map[string]foreseen) {
+func (s *Session) unwatchAndRead(likely guesses) (status, map[string]foreseen) {
 	replies := 0
 	if s.monitor.on {
 		s.control.Send("RESET")

@@ -34,6 +34,7 @@ type node struct {
 	facts     facts
 	tap       *tap.Tap
 	leftovers leftovers
+	created   guesses
 	warm      *baseClient
 	port      *tap.Port // unused, for the next test
 

@@ -255,7 +255,7 @@ func (r *run) await(res *result) bool {
 
 // pause stops monitoring and brings the mirror up to date. It returns the
 // operation's changes since the last pause. The caller has the turn.
-func (r *run) pause(likely probe.State) (own []probe.Change, err error) {
+func (r *run) pause(likely guesses) (own []probe.Change, err error) {
 	s := r.s
 	if s.broken != nil {
 		return nil, s.broken
@@ -282,6 +282,7 @@ func (r *run) pause(likely probe.State) (own []probe.Change, err error) {
 	s.tap.Mu.Unlock()
 	changes, err := s.refresh(r.last, t)
 	r.remember(changes)
+	s.noteCreated(changes)
 	var expired []probe.Change
 	read := r.last.now + time.Since(asked).Milliseconds() + 2 // keys go on expiring while they are read
 	for _, c := range changes {

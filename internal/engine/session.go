@@ -148,7 +148,9 @@ func (s *Session) Close() error {
 	case s.remote != nil:
 		return s.closeRemote()
 	case reusable:
-		recycle(s.node, func() bool { return s.clean(s.mirror.values, !s.keepScripts(s.scripts), functions) && s.prepareClient() })
+		recycle(s.node, func() bool {
+			return s.clean(s.mirror.values, !s.keepScripts(s.scripts), functions) && s.prepareClient()
+		})
 	default:
 		s.discard()
 	}

@@ -203,7 +203,7 @@ func (s *Session) changeKeys(names []string, written probe.State, commands func(
 		commands(name, key, send)
 	}
 	s.askStatus()
-	forecast := s.askForecast(written)
+	forecast := s.askForecast(typesOf(written))
 	var refused error
 	t.all = keyspace.Writes(s.control.Receive()) != s.mirror.writes
 	for _, name := range sent {
