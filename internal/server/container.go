@@ -105,6 +105,10 @@ func (f *fleet) grow(docker dockerEngine, image string, p *Process) (*host, int,
 	ports := 2 << (2 * min(len(f.hosts), 2))
 	f.mu.Unlock()
 	h, err := docker.startHost(image, ports)
+	// An engine hands out ephemeral ports in turn, whether or not another program has one.
+	for attempt := 1; err != nil && attempt < 20 && strings.Contains(err.Error(), "address already in use"); attempt++ {
+		h, err = docker.startHost(image, ports)
+	}
 	if err != nil {
 		return nil, 0, err
 	}
