@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/redisatom/redisatom/internal/fate"
 	"github.com/redisatom/redisatom/internal/result"
 	"github.com/redisatom/redisatom/probe"
 )
@@ -36,7 +37,7 @@ func (f *facts) findFailures() {
 		case dropped[i]:
 			f.failures = append(f.failures, failure{step: i, cut: true})
 		case step.Handshake || len(step.Errors) == 0:
-		case isCold(step) && sentLater(steps[i+1:], step.Script) && !f.splitsBlock(i):
+		case fate.Uncached(step) && sentLater(steps[i+1:], step.Script) && !f.splitsBlock(i):
 		case lastSent[first] > i && !step.Queued && !mayHaveWritten(step) && (step.Script == "" || !f.ev.Server.Shared):
 		default:
 			for _, err := range step.Errors {
@@ -82,7 +83,7 @@ func (f *facts) dropped() map[int]bool {
 		exact := target + "\x01" + strings.Join(step.Args[min(2, len(step.Args)):], "\x00")
 		switch {
 		case !step.Write && step.Name() != "MULTI" || step.Name() == "EXEC":
-		case step.Outcome != "" && !isCold(step):
+		case step.Outcome != "" && !fate.Uncached(step):
 			ranLater[target], ranLater[exact] = true, true
 		case blockCut[step.Conn] && step.Outcome == "":
 			// A retry may compute anew what it read under WATCH, or a value that replaces the last.
@@ -111,7 +112,7 @@ func (f *facts) ignored(tx probe.Transaction) bool {
 // splitsBlock reports whether a step is in a MULTI block whose other writes ran.
 func (f *facts) splitsBlock(i int) bool {
 	return f.ev.Steps[i].Queued && slices.ContainsFunc(f.ev.Transactions, func(tx probe.Transaction) bool {
-		return tx.Multi < i && i < tx.Exec && slices.ContainsFunc(tx.Commands, func(s probe.Step) bool { return s.Write && !isCold(s) })
+		return tx.Multi < i && i < tx.Exec && slices.ContainsFunc(tx.Commands, func(s probe.Step) bool { return s.Write && !fate.Uncached(s) })
 	})
 }
 
@@ -119,18 +120,12 @@ func mayHaveWritten(step probe.Step) bool {
 	return slices.ContainsFunc(step.Calls, func(c probe.Call) bool { return c.Write && c.Outcome != probe.Failed && c.Outcome != probe.NotRun })
 }
 
-// isCold reports whether the server lacked the script. A script can return NOSCRIPT too.
-func isCold(step probe.Step) bool {
-	return len(step.Errors) == 1 && step.Errors[0].Code == "NOSCRIPT" && strings.HasPrefix(step.Errors[0].Message, "No matching script") &&
-		strings.HasPrefix(step.Name(), "EVALSHA") && len(step.Calls) == 0
-}
-
 func isCompileError(err probe.Error) bool {
 	return strings.HasPrefix(err.Message, "script does not compile")
 }
 
 func sentLater(steps []probe.Step, script string) bool {
-	return slices.ContainsFunc(steps, func(s probe.Step) bool { return s.Script == script && !isCold(s) })
+	return slices.ContainsFunc(steps, func(s probe.Step) bool { return s.Script == script && !fate.Uncached(s) })
 }
 
 // callOf finds the call of a script that failed with err.

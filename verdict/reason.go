@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/fate"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
@@ -171,7 +172,7 @@ func (f *facts) notes() (notes []string) {
 	alone, pipelined, writes := 0, false, false
 	for _, step := range f.ev.Steps {
 		keys = append(keys, undeclared(step)...)
-		if step.Outcome != "" && !step.Queued && !step.Resend && !isCold(step) && step.Name() != "WATCH" && (len(step.Keys) > 0 || step.Write) {
+		if step.Outcome != "" && !step.Queued && !step.Resend && !fate.Uncached(step) && step.Name() != "WATCH" && (len(step.Keys) > 0 || step.Write) {
 			alone, pipelined, writes = alone+1, pipelined || step.Pipelined && step.Name() != "EXEC", writes || step.Write && step.Name() != "EXEC"
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/redisatom/redisatom/internal/fate"
 	"github.com/redisatom/redisatom/internal/resp"
 	"github.com/redisatom/redisatom/internal/result"
 	"github.com/redisatom/redisatom/probe"
@@ -15,7 +16,7 @@ func (f *facts) findResends() {
 		if step.Repeated && f.repeated == nil {
 			f.repeated = &f.ev.Steps[i]
 		}
-		if !step.Resend || !step.Write || step.Delivery != probe.Answered || step.Outcome == "" || isCold(step) {
+		if !step.Resend || !step.Write || step.Delivery != probe.Answered || step.Outcome == "" || fate.Uncached(step) {
 			continue
 		}
 		first := f.ev.Steps[step.First]

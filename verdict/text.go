@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/redisatom/redisatom/internal/fate"
 	"github.com/redisatom/redisatom/internal/keyspace"
-	"github.com/redisatom/redisatom/internal/resp"
 	"github.com/redisatom/redisatom/internal/result"
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
@@ -84,7 +84,7 @@ func (v Verdict) trace() (rows [][]string) {
 		} else if step.Reply != "" && (!step.Queued || step.Outcome != "" || len(step.Errors) > 0) {
 			line += " -> " + brief(cmp.Or(step.Outcome, step.Reply))
 		}
-		rows = append(rows, []string{fmt.Sprintf("request %d", number), outcomeOf(step, retained), line})
+		rows = append(rows, []string{fmt.Sprintf("request %d", number), fate.Of(step, retained), line})
 		rows = append(rows, callRows(ev, step)...)
 	}
 	return text.Fold(rows, func(row []string) bool {
@@ -104,25 +104,6 @@ func brief(reply probe.Reply) string {
 		}
 	}
 	return reply.String()
-}
-
-func outcomeOf(step probe.Step, retained map[string]bool) string {
-	switch {
-	case step.Delivery != probe.Answered && (!step.Queued || step.Delivery != probe.ReplyLost):
-		return string(step.Delivery)
-	case step.Repeated:
-		return "repeated"
-	case len(step.Errors) > 0:
-		return "failed"
-	case step.Outcome == "":
-		return "not run"
-	case step.Resend:
-		return "resent"
-	case result.Idle(step.Name(), resp.Reply(step.Outcome)):
-	case step.Write && step.Script == "" && slices.ContainsFunc(step.Keys, func(key string) bool { return retained[key] }):
-		return "stayed"
-	}
-	return "ran"
 }
 
 func callRows(ev *probe.Evidence, step probe.Step) (rows [][]string) {
@@ -170,7 +151,7 @@ func schedule(ev *probe.Evidence) [][]string {
 		for ; next < len(ev.Interventions) && ev.Interventions[next].Step <= i; next++ {
 			rows = append(rows, []string{"meanwhile", meanwhile(ev.Interventions[next])})
 		}
-		if i == len(ev.Steps) || ev.Steps[i].Handshake || isCold(ev.Steps[i]) && !ev.Steps[i].Queued {
+		if i == len(ev.Steps) || ev.Steps[i].Handshake || fate.Uncached(ev.Steps[i]) && !ev.Steps[i].Queued {
 			continue
 		}
 		step, row := ev.Steps[i], make([]string, len(header))

@@ -53,8 +53,8 @@ func TestRedisRateDeniesTheFirstRequestOfAQuotaOfOne(t *testing.T) {
 	})
 }
 
-func mutex(rdb *redis.Client, opts ...redsync.Option) *redsync.Mutex {
-	return redsync.New(goredis.NewPool(rdb)).NewMutex("lock", opts...)
+func mutex(rdb *redis.Client) *redsync.Mutex {
+	return redsync.New(goredis.NewPool(rdb)).NewMutex("lock")
 }
 
 func TestRedsyncTryLockSaysTakenAfterALostReply(t *testing.T) {

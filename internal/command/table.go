@@ -3,7 +3,7 @@
 package command
 
 import (
-	"crypto/sha1" //nolint:gosec // Redis names scripts by SHA1
+	"crypto/sha1"
 	"encoding/hex"
 	"slices"
 	"strconv"
@@ -66,7 +66,7 @@ func IsPublish(name string) bool { return name == "PUBLISH" || name == "SPUBLISH
 
 // SHA is the digest under which the server caches a script.
 func SHA(source string) string {
-	sum := sha1.Sum([]byte(source)) //nolint:gosec // as above
+	sum := sha1.Sum([]byte(source))
 	return hex.EncodeToString(sum[:])
 }
 

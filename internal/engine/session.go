@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -219,16 +218,6 @@ func (s *Session) reconnect() error {
 	return s.start()
 }
 
-// loadScripts lists the requests that warm a cache as the test has. The caller holds tap.Mu.
-func (s *Session) loadScripts() (requests [][]string) {
-	for _, script := range s.scripts {
-		if script.cached {
-			requests = append(requests, []string{"SCRIPT", "LOAD", script.source})
-		}
-	}
-	return requests
-}
-
 // Fork opens a session on another server with this one's configuration,
 // scripts and functions, holding state.
 func (s *Session) Fork(state probe.State) (*Session, error) {
@@ -255,101 +244,6 @@ func (s *Session) Fork(state probe.State) (*Session, error) {
 		return nil, errors.Join(err, fork.Close())
 	}
 	return fork, nil
-}
-
-// adopt runs requests on the control connection as if the test had sent them.
-func (s *Session) adopt(requests [][]string) error {
-	s.tap.Mu.Lock()
-	for _, args := range requests {
-		s.follow(&tap.Request{Args: args, Name: command.Name(args), Reply: "+OK\r\n"})
-	}
-	s.tap.Mu.Unlock()
-	return s.control.Run(requests...)
-}
-
-// libraries maps each function to its library's text.
-func (s *Session) libraries() map[string]string {
-	sources := map[string]string{}
-	if s.facts.features.Deadlines { // both came with 7.0
-		for library := range s.control.Do("FUNCTION", "LIST", "WITHCODE").All() {
-			for function := range library.Field("functions").All() {
-				sources[strings.ToLower(function.Field("name").Text())] = library.Field("library_code").Text()
-			}
-		}
-	}
-	return sources
-}
-
-// follow notes what an answered request did to the server beside its keys.
-func (s *Session) follow(req *tap.Request) {
-	failed := req.Reply.IsError()
-	s.leftovers.settle(req)
-	switch sub := req.Name; {
-	case (sub == "EVAL" || sub == "EVAL_RO") && len(req.Args) > 1:
-		s.learnScript(req, req.Args[1], !failed || strings.Contains(req.Reply.Text(), "@user_script") || ownError(req))
-	case sub == "SCRIPT" && !failed && command.Upper(req.Args, 1) == "LOAD" && len(req.Args) > 2:
-		s.learnScript(req, req.Args[2], !req.Queued)
-	case sub == "SCRIPT" && !failed && command.Upper(req.Args, 1) == "FLUSH":
-		for sha, script := range s.scripts {
-			s.scripts[sha] = cachedScript{source: script.source}
-		}
-	case sub == "FUNCTION" && !failed:
-		s.followFunction(req.Args)
-	case sub == "CLIENT" && !failed && command.Upper(req.Args, 1) == "UNPAUSE":
-		s.paused = pause{}
-	case !failed && command.Reconfigures(req.Name, req.Args):
-		s.tainted = true
-		if command.Upper(req.Args, 1) == "PAUSE" && len(req.Args) > 2 {
-			length, _ := time.ParseDuration(req.Args[2] + "ms")
-			if s.paused.writes = time.Now().Add(length); command.Upper(req.Args, 3) != "WRITE" {
-				s.paused.all = s.paused.writes
-			}
-		}
-		if req.Name == "ACL" || req.Name == "CONFIG" && !slices.ContainsFunc(req.Args, isAddressSetting) {
-			s.setup = append(s.setup, req.Args)
-		}
-	}
-	if s.run == nil && s.tap.Table.MayWrite(req.Name) {
-		s.strayed.Store(true)
-	}
-	// Valkey's scripts stay broken after a cross-slot failure in one of them.
-	s.tainted = s.tainted || s.source.Cluster && s.facts.server.Product == "valkey" && command.IsScript(req.Name)
-}
-
-// followFunction keeps what a new server must be sent to have the same functions.
-func (s *Session) followFunction(args []string) {
-	switch command.Upper(args, 1) {
-	case "LOAD":
-		// An operation may load its library at each run.
-		args = []string{"FUNCTION", "LOAD", "REPLACE", args[len(args)-1]}
-		if n := len(s.functions); n > 0 && slices.Equal(s.functions[n-1], args) {
-			return
-		}
-		s.functions = append(s.functions, args)
-	case "DELETE", "RESTORE", "FLUSH":
-		s.functions = append(s.functions, args)
-	}
-}
-
-// isAddressSetting recognises the settings that two servers cannot share.
-func isAddressSetting(name string) bool {
-	return slices.Contains([]string{"port", "tls-port", "bind", "dir", "rewrite"}, strings.ToLower(name))
-}
-
-// ownError reports whether a script ran and returned an error of its own making.
-func ownError(req *tap.Request) bool {
-	return !wasRefused(probe.Step{Outcome: probe.Reply(req.Reply), Errors: parseErrors(req.Reply)})
-}
-
-func (s *Session) learnScript(req *tap.Request, source string, cached bool) {
-	sha := command.SHA(source)
-	if cached && !req.Queued {
-		delete(s.leftovers.hidden, sha)
-	}
-	s.scripts[sha] = cachedScript{source, cached || s.scripts[sha].cached}
-	if s.remote != nil {
-		remoteScripts.Store(sha, source)
-	}
 }
 
 // Shared reports whether the server was given by URL.

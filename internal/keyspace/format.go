@@ -2,10 +2,11 @@ package keyspace
 
 import (
 	"fmt"
-	"slices"
+	"math"
 	"strings"
 	"time"
 
+	"github.com/redisatom/redisatom/internal/resp"
 	"github.com/redisatom/redisatom/internal/text"
 )
 
@@ -41,39 +42,56 @@ func (v Value) body() string {
 		return text.Quote(v.content.Body)
 	case v.Opaque():
 		return fmt.Sprintf("(opaque, %d bytes)", len(v.content.Body))
-	case v.content.Type == List || v.content.Type == Stream:
-		return "[" + text.Join(v.parts(), ", ", v.render) + "]"
 	}
-	return "{" + text.Join(v.parts(), ", ", v.render) + "}"
+	first, count := v.parts(text.MaxItems)
+	items := text.JoinFirst(first, count, ", ", v.render)
+	if v.content.Type == List || v.content.Type == Stream {
+		return "[" + items + "]"
+	}
+	return "{" + items + "}"
 }
 
 // part is one element of a collection, not yet rendered.
 type part struct{ name, value string }
 
-func (v Value) parts() (parts []part) {
-	switch v.content.Type {
-	case Hash, ZSet:
-		for pair := range slices.Chunk(v.Items(), 2) {
-			parts = append(parts, part{pair[0], pair[1]})
+// parts lists at least the first most elements, and counts them all.
+func (v Value) parts(most int) (parts []part, count int) {
+	if v.content.Type == Stream {
+		parts = v.Stream().parts()
+		return parts, len(parts)
+	}
+	body, width := resp.Reply(v.content.Body), 1
+	if v.content.Type == Hash || v.content.Type == ZSet {
+		width = 2
+	}
+	count = body.Len() / width
+	parts = make([]part, min(most, count))
+	i := 0
+	for item := range body.All() {
+		if i/width == len(parts) {
+			break
+		} else if i%width == 0 {
+			parts[i/width].name = item.Text()
+		} else {
+			parts[i/width].value = item.Text()
 		}
-	case Stream:
-		s := v.Stream()
-		for _, entry := range s.Entries {
-			parts = append(parts, part{entry.ID, text.Join(entry.Fields, " ", text.Word)})
-		}
-		if len(s.Entries) == 0 || s.Entries[len(s.Entries)-1].ID != s.LastID {
-			parts = append(parts, part{"last id", s.LastID})
-		}
-		for _, g := range s.Groups {
-			name := "group " + text.Word(g.Name)
-			parts = append(parts, part{name, fmt.Sprintf("at %s (%s)", g.LastID, text.Join(g.Consumers, " ", text.Word))})
-			for _, p := range g.Pending {
-				parts = append(parts, part{name, fmt.Sprintf("pending %s to %s x%d", p.ID, text.Word(p.Consumer), max(p.Deliveries, 0))})
-			}
-		}
-	default:
-		for _, item := range v.Items() {
-			parts = append(parts, part{name: item})
+		i++
+	}
+	return parts, count
+}
+
+func (s StreamData) parts() (parts []part) {
+	for _, entry := range s.Entries {
+		parts = append(parts, part{entry.ID, text.Join(entry.Fields, " ", text.Word)})
+	}
+	if len(s.Entries) == 0 || s.Entries[len(s.Entries)-1].ID != s.LastID {
+		parts = append(parts, part{"last id", s.LastID})
+	}
+	for _, g := range s.Groups {
+		name := "group " + text.Word(g.Name)
+		parts = append(parts, part{name, fmt.Sprintf("at %s (%s)", g.LastID, text.Join(g.Consumers, " ", text.Word))})
+		for _, p := range g.Pending {
+			parts = append(parts, part{name, fmt.Sprintf("pending %s to %s x%d", p.ID, text.Word(p.Consumer), max(p.Deliveries, 0))})
 		}
 	}
 	return parts
@@ -115,8 +133,15 @@ func Describe(before, after Value) string {
 		return fmt.Sprintf("string, from byte %d: %s%s -> %s%s", from,
 			text.Quote(a[from:]), before.expiry.suffix(), text.Quote(b[from:]), after.expiry.suffix())
 	}
-	a, b := before.parts(), after.parts()
-	out := []string{fmt.Sprintf("%s of %d%s -> %d%s", typ, len(a), before.expiry.suffix(), len(b), after.expiry.suffix())}
+	a, had := before.parts(math.MaxInt)
+	b, has := after.parts(math.MaxInt)
+	out := []string{fmt.Sprintf("%s of %d%s -> %d%s", typ, had, before.expiry.suffix(), has, after.expiry.suffix())}
+	for len(a) > 0 && len(b) > 0 && a[0] == b[0] {
+		a, b = a[1:], b[1:]
+	}
+	for len(a) > 0 && len(b) > 0 && a[len(a)-1] == b[len(b)-1] {
+		a, b = a[:len(a)-1], b[:len(b)-1]
+	}
 	if gone := without(a, b); len(gone) > 0 {
 		out = append(out, "removed "+text.Join(gone, ", ", before.render))
 	}

@@ -43,7 +43,7 @@ func WriteFile(path string, data []byte) error {
 
 // ReadFile decodes a record or a baseline whose format is at most newest.
 func ReadFile[T any](path string, newest int) (v T, err error) {
-	data, err := os.ReadFile(path) //nolint:gosec // the user's own file
+	data, err := os.ReadFile(path)
 	if err != nil {
 		return v, err
 	}

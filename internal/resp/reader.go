@@ -121,6 +121,10 @@ func (r *Reader) Buffered() (Reply, error) {
 func (r *Reader) Next() (Reply, error) {
 	for {
 		if reply, err := r.Buffered(); reply != "" || err != nil {
+			if len(reply) > 64*bufferSize { // do not hold a large frame twice
+				rest := r.Unread()
+				r.buf, r.start, r.end = append(make([]byte, 0, len(rest)+bufferSize), rest...)[:len(rest)+bufferSize], 0, len(rest)
+			}
 			return reply, err
 		}
 		if err := r.fill(); err != nil {

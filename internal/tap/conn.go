@@ -291,7 +291,7 @@ func (c *Conn) receive(reply resp.Reply) {
 
 // announce puts the port that this client dialled where a cluster node names its own.
 func (c *Conn) announce(reply resp.Reply) resp.Reply {
-	port := strconv.Itoa(c.client.LocalAddr().(*net.TCPAddr).Port) //nolint:forcetypeassert // a TCPConn's
+	port := strconv.Itoa(c.client.LocalAddr().(*net.TCPAddr).Port)
 	if text := reply.Text(); strings.Contains(text, ":"+c.tap.Announced+"@") {
 		return resp.Bulk(strings.ReplaceAll(text, ":"+c.tap.Announced+"@", ":"+port+"@"))
 	}

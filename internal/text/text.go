@@ -9,10 +9,10 @@ import (
 	"unicode/utf8"
 )
 
-const (
-	maxQuoted = 80
-	maxItems  = 12
-)
+const maxQuoted = 80
+
+// MaxItems is how many items of a list are shown.
+const MaxItems = 12
 
 // Quote puts s in quotes and folds it when long.
 func Quote(s string) string {
@@ -47,12 +47,17 @@ func Line(s string) string {
 
 // Join renders the first few items and counts the rest.
 func Join[T any](items []T, sep string, render func(T) string) string {
+	return JoinFirst(items, len(items), sep, render)
+}
+
+// JoinFirst is Join given only the first MaxItems of count items, or more.
+func JoinFirst[T any](first []T, count int, sep string, render func(T) string) string {
 	var parts []string
-	for _, item := range items[:min(len(items), maxItems)] {
+	for _, item := range first[:min(len(first), MaxItems)] {
 		parts = append(parts, render(item))
 	}
-	if len(items) > maxItems {
-		parts = append(parts, fmt.Sprintf("... %d more", len(items)-maxItems))
+	if count > MaxItems {
+		parts = append(parts, fmt.Sprintf("... %d more", count-MaxItems))
 	}
 	return strings.Join(parts, sep)
 }

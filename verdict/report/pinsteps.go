@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/fate"
 	"github.com/redisatom/redisatom/internal/resp"
 	"github.com/redisatom/redisatom/probe"
 )
@@ -19,13 +20,13 @@ func (p *pinner) steps() (requests, replies []string) {
 		numbers[script.ID()] = i + 1
 	}
 	for i, step := range ev.Steps {
-		if !missedCache(step) {
+		if !fate.Uncached(step) || step.Queued {
 			lastWarm[step.Script] = i
 		}
 	}
 	asked := map[int]bool{}
 	for i, step := range ev.Steps {
-		if step.Handshake || missedCache(step) && lastWarm[step.Script] > i || warmsCache(step) && len(step.Errors) == 0 {
+		if step.Handshake || fate.Uncached(step) && !step.Queued && lastWarm[step.Script] > i || warmsCache(step) && len(step.Errors) == 0 {
 			continue
 		}
 		name, args := step.Name(), step.Args[1:]
@@ -50,11 +51,6 @@ func (p *pinner) steps() (requests, replies []string) {
 		replies = append(replies, name+": "+p.outcome(step))
 	}
 	return fold(requests), fold(replies)
-}
-
-// missedCache reports an EVALSHA that the client can make up for with an EVAL.
-func missedCache(step probe.Step) bool {
-	return step.Script != "" && !step.Queued && len(step.Errors) == 1 && step.Errors[0].Code == "NOSCRIPT"
 }
 
 func warmsCache(step probe.Step) bool {

@@ -166,7 +166,7 @@ func TestAFormat1RecordShowsItsScheduleAndItsMissingOriginal(t *testing.T) {
 	assert.Subset(t, rows(page), []string{
 		"|operation 1|operation 2", `1|GET n → "0"|`, `|meanwhile: its TTL ends (lease: string "me" -> absent)`, "|returned 1|returned 2",
 	})
-	assert.Regexp(t, `(?m)^2\|\|reply lost EVAL`, strings.Join(rows(page), "\n"))
+	assert.Regexp(t, `(?m)^2\|\|repeated EVAL`, strings.Join(rows(page), "\n"))
 	assert.Contains(t, visible(page), "a correction of run ORIGINAL, which has no record here")
 }
 

@@ -3,8 +3,8 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"slices"
 
+	"github.com/redisatom/redisatom/internal/fate"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/record"
 	"github.com/redisatom/redisatom/internal/text"
@@ -44,7 +44,7 @@ func timelineOf(r record.Record) (t timeline) {
 		for ; len(pending) > 0 && (pending[0].Step <= i || i == len(ev.Steps)); pending = pending[1:] {
 			entries = append(entries, entry{intervention: pending[0]})
 		}
-		if i < len(ev.Steps) && !ev.Steps[i].Handshake && (len(ev.Race) == 0 || !missedCache(ev.Steps[i])) {
+		if i < len(ev.Steps) && !ev.Steps[i].Handshake && (len(ev.Race) == 0 || !fate.Uncached(ev.Steps[i]) || ev.Steps[i].Queued) {
 			number++
 			entries = append(entries, entry{step: &ev.Steps[i], number: number})
 		}
@@ -53,7 +53,7 @@ func timelineOf(r record.Record) (t timeline) {
 		if entries[i].step == nil {
 			return decisive
 		}
-		return rankOf(markOf(*entries[i].step, retained))
+		return rankOf(fate.Of(*entries[i].step, retained))
 	}
 	for i, skipped := range choose(len(entries), 60, rank) {
 		switch e := entries[i]; {
@@ -74,36 +74,18 @@ func timelineOf(r record.Record) (t timeline) {
 }
 
 func eventOf(step probe.Step, retained map[string]bool) event {
-	e := event{Request: clip(step.String(), 200), Mark: markOf(step, retained)}
+	e := event{Request: clip(step.String(), 200), Mark: clip(fate.Of(step, retained), 20)}
+	if e.Mark == string(probe.Ran) { // the usual case needs no badge
+		e.Mark = ""
+	}
 	if reply := cmp.Or(step.Outcome, step.Reply); reply != "" {
 		e.Reply = clip(reply.String(), 200)
 	}
 	return e
 }
 
-// markOf is the one thing worth saying of a request, if any.
-func markOf(step probe.Step, retained map[string]bool) string {
-	switch {
-	case step.Delivery != probe.Answered:
-		return clip(string(step.Delivery), 20)
-	case step.Repeated:
-		return "repeated"
-	case missedCache(step):
-		return "not cached"
-	case len(step.Errors) > 0:
-		return string(probe.Failed)
-	case step.Outcome == "":
-		return string(probe.NotRun)
-	case step.Resend:
-		return "resent"
-	case step.Write && step.Script == "" && slices.ContainsFunc(step.Keys, func(key string) bool { return retained[key] }):
-		return string(probe.Stayed)
-	}
-	return ""
-}
-
-func rankOf(mark string) int {
-	switch probe.CallOutcome(mark) {
+func rankOf(word string) int {
+	switch probe.CallOutcome(word) {
 	case "", probe.Ran, probe.Unseen:
 		return ordinary
 	case probe.Stayed, probe.NotRun, neverReached:
