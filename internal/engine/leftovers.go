@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -20,7 +21,11 @@ type leftovers struct {
 const (
 	noSuchScript = "0000000000000000000000000000000000000000"
 	maxLeftovers = 32
+	blockStart   = "MULTI" // in loading, comes before those that an open block has queued
 )
+
+// altersLua matches the calls whose effect outlives a script, such as cjson.encode_number_precision.
+var altersLua = regexp.MustCompile(`(?:en|de)code_|collectgarbage|[gs]etmetatable|setfenv`)
 
 // keepScripts hides a test's scripts from the next, and reports false if the
 // cache must be flushed instead. Before 7.0, scripts can leave globals behind.
@@ -28,9 +33,11 @@ func (n *node) keepScripts(scripts map[string]cachedScript) bool {
 	n.tap.Mu.Lock()
 	defer n.tap.Mu.Unlock()
 	l := &n.leftovers
-	if len(scripts) > 0 && (!n.facts.features.Deadlines || len(l.hidden)+len(scripts) > maxLeftovers) {
-		*l = leftovers{}
-		return false
+	for _, script := range scripts {
+		if !n.facts.features.Deadlines || len(l.hidden)+len(scripts) > maxLeftovers || altersLua.MatchString(script.source) {
+			*l = leftovers{}
+			return false
+		}
 	}
 	if l.hidden == nil {
 		l.hidden, l.loading = map[string]bool{}, map[*tap.Conn][]string{}
@@ -53,6 +60,14 @@ func (n *node) hideLeftovers(c *tap.Conn, batch []*tap.Request) {
 			sub = command.Upper(req.Args, 1)
 		}
 		switch {
+		case req.Name == "MULTI":
+			l.loading[c] = append(l.loading[c], blockStart)
+		case req.Name == "EXEC":
+			l.loading[c] = slices.DeleteFunc(l.loading[c], func(sha string) bool { return sha == blockStart })
+		case req.Name == "DISCARD" || req.Name == "RESET":
+			if at := slices.Index(l.loading[c], blockStart); at >= 0 {
+				l.loading[c] = l.loading[c][:at]
+			}
 		case len(req.Args) < 2:
 		case strings.HasPrefix(req.Name, "EVALSHA"):
 			digests = 1

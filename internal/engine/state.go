@@ -96,8 +96,8 @@ func (s *Session) Reset() error { return s.exclusive("Reset", s.writeLedger) }
 func (s *Session) writeLedger() (changes []probe.Change, err error) {
 	// The usual case needs no look and no flush, unless it turns out that somebody else had written.
 	if s.run == nil && s.fresh() && len(s.mirror.values) <= 32 {
-		if _, err := s.replaceAll(s.mirror.now); s.control.Err() == nil && (err != nil || s.holdsOnlyLedger()) {
-			return nil, err
+		if _, err := s.replaceAll(s.mirror.now); err == nil && s.holdsOnlyLedger() {
+			return nil, nil
 		}
 	}
 	s.askStatus()
@@ -278,18 +278,29 @@ func (s *Session) Restore(checkpoint, overlay probe.State) error {
 				return nil, err
 			}
 		}
-		state := probe.State{}
-		for name := range s.mirror.drift {
-			if !checkpoint[name].Equal(s.mirror.values[name]) {
-				state[name] = checkpoint[name]
-			}
+		changes, surprised, err := s.rewind(checkpoint, overlay)
+		if err != nil || !surprised {
+			return changes, err
 		}
-		clear(s.mirror.drift)
-		for name, value := range overlay { // it drifts even if the key already holds it
-			state[name], s.mirror.drift[name] = value, true
-		}
-		return s.write(state)
+		more, _, err := s.rewind(checkpoint, overlay)
+		return append(changes, more...), err
 	})
+}
+
+// rewind rewrites the keys that are known to have drifted, and reports whether it came upon others.
+func (s *Session) rewind(checkpoint, overlay probe.State) (changes []probe.Change, surprised bool, err error) {
+	state := probe.State{}
+	for name := range s.mirror.drift {
+		if !checkpoint[name].Equal(s.mirror.values[name]) {
+			state[name] = checkpoint[name]
+		}
+	}
+	clear(s.mirror.drift)
+	for name, value := range overlay { // it drifts even if the key already holds it
+		state[name], s.mirror.drift[name] = value, true
+	}
+	changes, err = s.write(state)
+	return changes, slices.ContainsFunc(changes, func(c probe.Change) bool { _, written := state[c.Key]; return !written }), err
 }
 
 // Drift returns the keys that have changed since the last Checkpoint or
