@@ -16,6 +16,9 @@ func (f *facts) findResends() {
 		if step.Repeated && f.repeated == nil {
 			f.repeated = &f.ev.Steps[i]
 		}
+		if got := result.Of(f.ev.Result, f.ev.Err); f.told == nil && got != nil && f.neverLearnt(i) && result.Refusing(got) {
+			f.misled = fmt.Sprintf("%v ran, its reply was lost, and the operation returned %s", step, result.Short(got))
+		}
 		if !step.Resend || !step.Write || step.Delivery != probe.Answered || step.Outcome == "" || fate.Uncached(step) {
 			continue
 		}
@@ -24,6 +27,13 @@ func (f *facts) findResends() {
 			f.misled = fmt.Sprintf("%v answered %v, that reply was lost, and its resend answered %v", first, first.Outcome, step.Outcome)
 		}
 	}
+}
+
+// neverLearnt reports a write that stayed, whose reply was lost, and after which the operation asked nothing.
+func (f *facts) neverLearnt(i int) bool {
+	step := f.ev.Steps[i]
+	return step.Delivery == probe.ReplyLost && step.Write && !step.Queued && step.Outcome != "" && len(f.retained) > 0 &&
+		!slices.ContainsFunc(f.ev.Steps[i+1:], func(later probe.Step) bool { return later.Delivery == probe.Answered && len(later.Keys) > 0 })
 }
 
 // misleads reports whether the caller may have acted on a resend's other answer.

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/fate"
+	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
 )
@@ -27,7 +29,8 @@ func ClassifyRetry(first, second *probe.Evidence) Verdict {
 	redone := redoneKeys(earlier, v)
 	var again []string
 	for _, c := range v.Retained {
-		if !c.TTLOnly() && (done || redone[c.Key]) {
+		extended := redone[c.Key] && fate.ReadsTTL(second) && keyspace.Extended(keyspace.Value(first.After[c.Key]), keyspace.Value(c.After), 0)
+		if (!c.TTLOnly() || extended) && (done || redone[c.Key]) {
 			again = append(again, c.String())
 		}
 	}

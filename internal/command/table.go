@@ -64,6 +64,11 @@ func IsScript(name string) bool {
 // IsPublish reports whether the command sends a message.
 func IsPublish(name string) bool { return name == "PUBLISH" || name == "SPUBLISH" }
 
+// ReadsTTL reports whether the command tells how long a key or a field has left.
+func ReadsTTL(name string) bool {
+	return strings.HasSuffix(name, "TTL") || strings.HasSuffix(name, "EXPIRETIME")
+}
+
 // SHA is the digest under which the server caches a script.
 func SHA(source string) string {
 	sum := sha1.Sum([]byte(source))

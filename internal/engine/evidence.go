@@ -262,6 +262,7 @@ func (r *run) assemble() {
 		r.doubt("the operation sent no request through the tap: %s", reason)
 	}
 	r.countRuns()
+	r.markRedone()
 	r.doubtUnmatchedTimeouts()
 	r.doubtOutsiders()
 	replay := r.newReplay()

@@ -201,9 +201,11 @@ func (w *wire) closeResends() {
 	}
 	_ = r.between(func(own []probe.Change) error {
 		again := map[string]bool{}
+		readsTTL := slices.ContainsFunc(r.lines[group.lines:], func(line executed) bool { return command.ReadsTTL(line.name) })
 		for _, c := range own {
+			before, after := keyspace.Value(c.Before), keyspace.Value(c.After)
 			// After an error, a retry may well be the first to write.
-			if !keyspace.Value(c.Before).SameContent(keyspace.Value(c.After)) && (group.earlier[c.Key] || group.lost && group.wrote) {
+			if (!before.SameContent(after) || readsTTL && keyspace.Extended(before, after, time.Since(r.start))) && (group.earlier[c.Key] || group.lost && group.wrote) {
 				again[c.Key] = true
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/resp"
 	"github.com/redisatom/redisatom/internal/result"
 	"github.com/redisatom/redisatom/probe"
@@ -36,4 +37,13 @@ func Of(step probe.Step, retained map[string]bool) string {
 		return string(probe.Stayed)
 	}
 	return string(probe.Ran)
+}
+
+// ReadsTTL reports whether a run can have computed a TTL from an earlier one.
+func ReadsTTL(ev *probe.Evidence) bool {
+	return slices.ContainsFunc(ev.Steps, func(step probe.Step) bool {
+		return command.ReadsTTL(step.Name()) || slices.ContainsFunc(step.Calls, func(call probe.Call) bool {
+			return call.Outcome != probe.NotRun && command.ReadsTTL(command.Name(call.Args))
+		})
+	})
 }

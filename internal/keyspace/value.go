@@ -259,3 +259,9 @@ func Name(db, home int, key string) string {
 	}
 	return Qualify(db, key)
 }
+
+// Extended reports whether a key has more time left than a refresh could give
+// it, where its TTL was last given at most age ago.
+func Extended(before, after Value, age time.Duration) bool {
+	return before.expiry.Set && after.expiry.Set && after.expiry.TTL-before.expiry.TTL > age+1500*time.Millisecond
+}

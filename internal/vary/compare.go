@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/fate"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/probe"
 )
@@ -226,7 +227,7 @@ func (m *Masks) Differ(a, b Run) (labels []string) {
 			labels = append(labels, label)
 		}
 	}
-	labels = append(labels, m.extendedInOne(a, b)...)
+	labels = slices.Concat(labels, m.extendedInOne(a, b), m.endsApart(a, b), m.relinked(a, b))
 	slices.Sort(labels)
 	return slices.Compact(labels)
 }
@@ -243,6 +244,22 @@ func (m *Masks) extendedInOne(a, b Run) (labels []string) {
 	for _, c := range a.Changes {
 		if other, both := theirs[c.Key]; both && (kept(c) && movedTTL(other) || movedTTL(c) && kept(other)) {
 			labels = append(labels, m.label(c.Key))
+		}
+	}
+	return labels
+}
+
+// endsApart lists the keys that runs which compute TTLs from TTLs left with clearly different ones.
+func (m *Masks) endsApart(a, b Run) (labels []string) {
+	if !fate.ReadsTTL(a.Evidence) || !fate.ReadsTTL(b.Evidence) {
+		return nil
+	}
+	w := newWindow(a, b)
+	apart := time.Duration(max(w.most, -w.least) * float64(time.Second))
+	for _, c := range a.Changes {
+		x, y := keyspace.Value(c.After), keyspace.Value(b.Evidence.After[c.Key])
+		if label := m.label(c.Key); !m.jittered[label] && (keyspace.Extended(x, y, apart) || keyspace.Extended(y, x, apart)) {
+			labels = append(labels, label)
 		}
 	}
 	return labels
@@ -272,7 +289,9 @@ func (m *Masks) alike(a, b shape, w window) bool {
 	const margin = 10 // on the widest gap among a few samples
 	for i, x := range a.numbers {
 		y := b.numbers[i]
-		if spread := m.spread[place{a.skeleton, i}]; !w.explains(x, y) && (spread == 0 || math.Abs(x.value-y.value) > margin*spread) {
+		// Numbers that each came out the same in runs at different times are counts, however like timestamps.
+		counts := x.text != y.text && unit(x.value) > 0 && m.stable[x.text] && m.stable[y.text]
+		if spread := m.spread[place{a.skeleton, i}]; (counts || !w.explains(x, y)) && (spread == 0 || math.Abs(x.value-y.value) > margin*spread) {
 			return false
 		}
 	}
@@ -283,12 +302,23 @@ func (m *Masks) alike(a, b shape, w window) bool {
 type window struct {
 	least, most float64
 	readsClock  bool
+	ticks       bool // the second may have changed in or between the runs
+	order       int  // 1 if all of the first run came before the second, -1 if all after
 	inResult    bool // a stored whole number is never taken for a TTL
 }
 
 func newWindow(a, b Run) window {
 	const jitter = 0.002
-	return window{least: b.Start.Sub(a.End).Seconds() - jitter, most: b.End.Sub(a.Start).Seconds() + jitter, readsClock: readsClock(a) || readsClock(b)}
+	w := window{least: b.Start.Sub(a.End).Seconds() - jitter, most: b.End.Sub(a.Start).Seconds() + jitter, readsClock: readsClock(a) || readsClock(b)}
+	// A server's clock may not be ours, and a caller may round to the nearest second.
+	half := func(t time.Time) int64 { return t.UnixMilli() / 500 }
+	w.ticks = w.readsClock || half(a.Start) != half(b.End) || half(b.Start) != half(a.End)
+	if b.Start.After(a.End) {
+		w.order = 1
+	} else if a.Start.After(b.End) {
+		w.order = -1
+	}
+	return w
 }
 
 func readsClock(run Run) bool {
@@ -329,7 +359,8 @@ func (w window) explains(a, b number) bool {
 	case scale > 0 && !whole: // a fraction may count from any epoch
 		return gap/scale >= w.least && gap/scale <= w.most
 	case scale > 0 && nearNow(a.value):
-		return (gap+1)/scale >= w.least && (gap-1)/scale <= w.most
+		backwards := gap*float64(w.order) < 0
+		return (gap+1)/scale >= w.least && (gap-1)/scale <= w.most && !backwards && (scale > 1 || w.ticks)
 	case !w.readsClock:
 		return false
 	case whole: // milliseconds left

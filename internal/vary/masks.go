@@ -36,6 +36,7 @@ type Masks struct {
 	spread   map[place]float64
 	loose    map[string]bool // labels of keys whose content varies beyond that
 	wanders  map[string]bool // labels of keys that hold a number with a spread
+	jittered map[string]bool // labels of keys whose TTL is drawn by chance
 	noisy    map[int]bool    // operations whose result does
 }
 
@@ -64,7 +65,7 @@ func (m *Masks) Learn(runs ...Run) {
 	defer m.mu.Unlock()
 	if m.stable == nil {
 		m.stable, m.spread, m.loose, m.noisy = map[string]bool{}, map[place]float64{}, map[string]bool{}, map[int]bool{}
-		m.wanders = map[string]bool{}
+		m.wanders, m.jittered = map[string]bool{}, map[string]bool{}
 	}
 	seen := map[string]int{}
 	for _, run := range runs {
@@ -166,6 +167,9 @@ func (m *Masks) learnRest(a, b Run) {
 		if !learn(m.resultShape(a.Results[i]), m.resultShape(b.Results[i])) {
 			m.noisy[i] = true
 		}
+	}
+	for _, label := range m.endsApart(a, b) {
+		m.jittered[label] = true
 	}
 	x, y := m.shapes(a, b), m.shapes(b, a)
 	for label := range keysOf(x, y) {

@@ -118,7 +118,7 @@ func (s *faultSearch) judgeAgainstHealthy(y symptoms) *harm {
 			next:   "Make the resend recognise its own first run and answer alike, for instance by a token that the first run stores."}
 	case complete && y.stayed:
 		return y.misledThoughDone()
-	case y.sameResult:
+	case y.sameResult && !s.fillsCache(y):
 		return y.misledThoughUndone()
 	}
 	return nil
@@ -129,7 +129,7 @@ func (s *faultSearch) judgeAlone(y symptoms) *harm {
 	complete := len(y.differ) == 0 || y.faultCase.key != nil && y.change == nil && slices.Equal(y.differ, []string{y.faultCase.key.label})
 	refused := !y.sameResult && y.told == nil && refuses(y.results[0].value())
 	switch {
-	case !y.stayed && y.failure != nil && y.sameResult && len(y.differ) > 0:
+	case !y.stayed && y.failure != nil && y.sameResult && len(y.differ) > 0 && !s.fillsCache(y):
 		return y.misledThoughUndone()
 	case !y.stayed:
 		return nil
@@ -145,21 +145,22 @@ func (s *faultSearch) judgeAlone(y symptoms) *harm {
 	return nil
 }
 
-func (y symptoms) site() site {
+// site is the failed command, or else a place of the given name.
+func (y symptoms) site(otherwise string) site {
 	if y.failure != nil {
 		return *y.failure
 	}
-	return site{name: "answer"}
+	return site{name: otherwise}
 }
 
 func (y symptoms) misledThoughDone() *harm {
-	return &harm{class: misled, site: y.site(), effect: verdict.Complete,
+	return &harm{class: misled, site: y.site("work-done"), effect: verdict.Complete,
 		reason: "the caller was misled, since the work was done: " + y.answers,
 		next:   "Report a connection error as one (wrap it with %w), and do not let a step after the last write turn success into a refusal."}
 }
 
 func (y symptoms) misledThoughUndone() *harm {
-	return &harm{class: misled, site: y.site(), effect: verdict.None,
+	return &harm{class: misled, site: y.site("work-not-done"), effect: verdict.None,
 		reason: "the caller was told success, though the work was not done", next: "Return the error to the caller."}
 }
 

@@ -142,3 +142,34 @@ func buildsOnItself(ev *probe.Evidence, resend int) bool {
 	commands, bytes := written(again)
 	return slices.Equal(firstCommands, commands) && !slices.Equal(firstBytes, bytes)
 }
+
+// fillsCache reports whether the healthy run only stores what it returns, under
+// a key that it looked for and missed. The answer is then right whether or not
+// it was stored. An answer that is new in each run, such as a token, is not.
+func (s *faultSearch) fillsCache(y symptoms) bool {
+	healthy := s.healthy.reference.Load()
+	if _, isFlag := y.results[0].value().(bool); isFlag || refuses(y.results[0].value()) || y.Results[0] != healthy.Results[0] {
+		return false
+	}
+	missed := map[string]bool{}
+	for _, step := range healthy.Evidence.Steps {
+		switch name := step.Name(); {
+		case name == "GET" && step.Outcome.Value() == nil:
+			missed[step.Keys[0]] = true
+		case step.Write && (name != "SET" && name != "SETEX" || !missed[step.Keys[0]] || !holdsAnswer(step, y.results[0].value())):
+			return false
+		}
+	}
+	return len(missed) > 0
+}
+
+// holdsAnswer reports whether a SET stores the answer, as it is or in a form that cannot be compared.
+func holdsAnswer(set probe.Step, answer any) bool {
+	switch answer.(type) {
+	case int, int64, uint64, float64: // a limiter's count is no cached value
+		return false
+	case string, []byte:
+		return slices.ContainsFunc(set.Args[2:], func(arg string) bool { return result.Equal(arg, answer) })
+	}
+	return true
+}
