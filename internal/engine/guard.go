@@ -105,6 +105,9 @@ func (s *Session) forbidsCall(site lua.Site) string {
 	}
 	// The literals may be the whole call. If not, stand a key of our own in for what follows.
 	padded := append(slices.Clone(site.Literals), own, own, own)
+	if !strings.HasPrefix(site.Stem, s.config.Prefix) && !strings.HasPrefix(s.config.Prefix, site.Stem) && !strings.HasPrefix(site.Stem, own) {
+		padded[len(site.Literals)] = site.Stem + "..."
+	}
 	keys, _ := s.tap.Table.Keys(site.Command, padded)
 	switch {
 	case !spec.Known || len(keys) == 0 && spec.Movable || s.forbids(site.Command, site.Literals) == "":
@@ -132,14 +135,22 @@ func spelledOut(source string, req *tap.Request) []lua.Site {
 	count = min(max(count, 0), len(req.Args)-3)
 	given := map[string][]string{mark + "KEYS": req.Args[3 : 3+count], mark + "ARGV": req.Args[3+count:]}
 	sites := lua.Sites(argumentUse.ReplaceAllString(source, "$1'"+mark+"$2 $3'"))
+	resolve := func(literal string) (value string, passed bool) {
+		name, index, _ := strings.Cut(literal, " ")
+		list, passed := given[name]
+		if n, _ := strconv.Atoi(index); !passed {
+			return literal, false
+		} else if n >= 1 && n <= len(list) {
+			value = list[n-1]
+		}
+		return value, true
+	}
 	for i, site := range sites {
+		sites[i].Stem, _ = resolve(site.Stem)
 		for j, literal := range site.Literals {
-			name, index, _ := strings.Cut(literal, " ")
-			list, passed := given[name]
-			if n, _ := strconv.Atoi(index); passed && n >= 1 && n <= len(list) && list[n-1] != "" {
-				site.Literals[j] = list[n-1]
-			} else if passed { // an empty or missing argument usually switches its branch off
-				sites[i].Literals = site.Literals[:j]
+			value, passed := resolve(literal)
+			if site.Literals[j] = value; passed && value == "" { // an empty or missing argument usually switches its branch off
+				sites[i].Literals, sites[i].Stem = site.Literals[:j], ""
 				break
 			}
 		}

@@ -13,6 +13,8 @@ type Site struct {
 	Protected bool   // a failure here does not stop the script
 	// Literals holds the leading arguments that are plain strings, the command first.
 	Literals []string
+	// Stem is the plain string that the next argument begins with, as in 'user:' .. id.
+	Stem string
 	// MaxKey and MaxArg are the highest KEYS[n] and ARGV[n] passed as they are.
 	MaxKey, MaxArg int
 }
@@ -108,6 +110,9 @@ func (ts tokens) site(line, open int, protected bool) Site {
 	}
 	if ts.at(open).text != "(" {
 		return site
+	}
+	if next := open + 1 + 2*len(site.Literals); ts.at(next-1).text == "," && ts.at(next+1).text == ".." {
+		site.Stem, _ = ts[next].literal()
 	}
 	for i, end := open+1, ts.closing(open); i < end; i++ {
 		n, err := strconv.Atoi(ts.at(i + 2).text)
