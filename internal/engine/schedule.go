@@ -49,6 +49,7 @@ type Move struct {
 	Reads, Writes []string
 	Global        bool // it may depend on any key
 	Wrote         bool // it changed a key or published
+	Vain          bool // Wrote is only assumed, and the reply is that of a write that did nothing
 	Reply         string
 }
 
@@ -98,7 +99,33 @@ func (s *Session) RunRace(race Race) (ev *probe.Evidence, results []Result, move
 		}
 		r.ev.Result = results // so that redact cleans them
 	})
+	if s.remote != nil {
+		orderMessages(ev, moves)
+	}
 	return ev, results, moves, err
+}
+
+// orderMessages puts a URL server's messages, which are known as they were queued, in the order in which they went out.
+func orderMessages(ev *probe.Evidence, moves []Move) {
+	placed := 0
+	for _, move := range moves {
+		var steps []probe.Step
+		if i := slices.IndexFunc(ev.Transactions, func(tx probe.Transaction) bool { return tx.Exec == move.Step }); i >= 0 {
+			steps = ev.Transactions[i].Commands
+		} else if move.Step >= 0 && move.Step < len(ev.Steps) {
+			steps = ev.Steps[move.Step : move.Step+1]
+		}
+		for _, step := range steps {
+			if !command.IsPublish(step.Name()) || len(step.Args) != 3 || step.Outcome == "" {
+				continue
+			}
+			rest := ev.Published[placed:]
+			if i := slices.Index(rest, probe.Message{Channel: step.Args[1], Payload: step.Args[2]}); i >= 0 {
+				rest[0], rest[i] = rest[i], rest[0]
+				placed++
+			}
+		}
+	}
 }
 
 // abandon cuts the operations off, and gives them a moment to end before the state is restored.
@@ -300,16 +327,27 @@ func (sc *schedule) grant(r *run, move *Move, blocked map[int]*tap.Request) erro
 		}
 	}
 	move.Wrote = move.Wrote || counted && (len(t.names) > 0 || t.all)
+	if answered(p.req) {
+		move.Reply = string(p.req.Reply)
+	}
 	if s.remote != nil { // with no MONITOR, assume the most
-		move.Wrote, move.Global = st.write, true
+		move.Wrote, move.Vain = st.write, answered(p.req) && (p.req.Reply.IsNil() || move.Reply == ":0\r\n")
+		move.Global = slices.ContainsFunc(append([]*step{st}, st.block...), s.mayReachAnyKey)
+		t.add(st.keys...)
 	}
 	if move.Wrote || len(blocked) > 0 { // a write that changed nothing was a read
 		move.Writes = slices.Sorted(maps.Keys(t.names))
 	}
-	if answered(p.req) {
-		move.Reply = string(p.req.Reply)
-	}
 	return s.checked(nil)
+}
+
+// mayReachAnyKey reports whether a request's keys leave open what it uses.
+func (s *Session) mayReachAnyKey(st *step) bool {
+	if st.req.Name == "EXEC" {
+		return false // its block tells
+	}
+	names, complete := s.names(s.home, st.req.Name, st.req.Args)
+	return st.script != "" || !complete || len(names) == 0
 }
 
 // awaitBlocked waits until each blocking request is either answered or really blocked.

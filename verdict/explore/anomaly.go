@@ -33,8 +33,9 @@ func (a anomaly) preemptions(operations int) (n int) {
 	return n
 }
 
-func (a anomaly) simplerThan(b anomaly, operations int) bool {
-	return cmp.Or(cmp.Compare(a.preemptions(operations), b.preemptions(operations)), cmp.Compare(len(a.moves), len(b.moves))) < 0
+// compare puts the simpler first.
+func (a anomaly) compare(b anomaly, operations int) int {
+	return cmp.Or(cmp.Compare(a.preemptions(operations), b.preemptions(operations)), cmp.Compare(len(a.moves), len(b.moves)))
 }
 
 func (s *raceSearch) judge(v variant, run schedule) (anomaly, error) {
@@ -70,7 +71,7 @@ func (s *raceSearch) nearestSerial(v variant, run schedule) (nearest serial, fou
 	least := -1
 	for _, reference := range full {
 		keys, ops := s.differences(v, run, reference)
-		distance := 2*len(keys) + len(ops)
+		distance := 4*len(keys) + 2*len(ops) + min(len(ops), 1) // of two as near, that with the same results
 		if reference.expired != run.expired {
 			distance += 100
 		}
@@ -112,11 +113,14 @@ func (s *raceSearch) differences(v variant, run schedule, reference serial) (key
 			ops = append(ops, op)
 		}
 	}
+	if keys = s.masks.Differ(reference.Run, run.Run); len(keys)+len(ops) == 0 {
+		return s.misplaced(run, reference)
+	}
 	slices.Sort(ops)
-	return s.masks.Differ(reference.Run, run.Run), ops
+	return keys, ops
 }
 
-// quitters lists the operations that meant to write, and said that they did not.
+// quitters lists the operations that meant to write, met a rival, and said that they did not.
 func (s *raceSearch) quitters(run schedule, full []serial) (ops []int) {
 	for op, r := range run.results {
 		failure := r.failure()
@@ -128,11 +132,34 @@ func (s *raceSearch) quitters(run schedule, full []serial) (ops []int) {
 			return tx.Outcome == probe.TxAborted && run.Evidence.Steps[tx.Exec].Op == op
 		})
 		resent := slices.ContainsFunc(run.Evidence.Steps, func(step probe.Step) bool { return step.Op == op && step.Resend && step.Write })
-		if failure != nil && failure.Connection || (failure != nil || declines) && (aborted || s.writers[op] && !resent) {
+		if failure != nil && failure.Connection || (failure != nil || declines) && (aborted || s.writers[op] && !resent && s.metRival(run, op)) {
 			ops = append(ops, op)
 		}
 	}
 	return ops
+}
+
+// metRival reports whether an operation had cause to give up: a key changed
+// between two of its uses of it, or it came upon one that another was holding
+// or had claimed. With none, it refused because it saw another's work half done.
+func (s *raceSearch) metRival(run schedule, op int) bool {
+	for i, move := range run.moves {
+		if move.Actor != op {
+			continue
+		}
+		for _, key := range move.Reads {
+			rivals := func(m engine.Move) bool { return m.Actor != op && slices.Contains(m.Writes, key) }
+			own := func(m engine.Move) bool { return m.Actor == op && slices.Contains(m.Reads, key) }
+			first := slices.IndexFunc(run.moves, own)
+			changed := slices.ContainsFunc(run.moves[first:i], rivals)
+			held := slices.ContainsFunc(run.moves[i:], rivals)
+			claimed := !run.Evidence.Before[key].Exists() && s.written[op][s.masks.Label(key)]
+			if changed || (held || claimed) && slices.ContainsFunc(run.moves[:i], rivals) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func (s *raceSearch) whatWasLost(v variant, run schedule, nearest serial) (id, reason string) {
@@ -147,16 +174,26 @@ func (s *raceSearch) whatWasLost(v variant, run schedule, nearest serial) (id, r
 		}
 		return "absent"
 	}
+	// Two tokens differ in any two runs, so their values alone would explain nothing.
+	otherKeys, otherOps := s.misplaced(run, nearest)
+	whose := func(misplaced bool) string {
+		if misplaced {
+			return " (it has another operation's token or TTL)"
+		}
+		return ""
+	}
 	var lost []string
 	for _, label := range keys {
-		if label == vary.Messages {
+		if label == vary.Messages && len(run.Evidence.Published) == len(nearest.Evidence.Published) {
+			lost = append(lost, "the messages differ in their order or their content")
+		} else if label == vary.Messages {
 			lost = append(lost, fmt.Sprintf("%d messages went out, and not those %d", len(run.Evidence.Published), len(nearest.Evidence.Published)))
 		} else {
-			lost = append(lost, fmt.Sprintf("%s is %s, not %s", keyspace.Label(label), find(run, label), find(nearest.schedule, label)))
+			lost = append(lost, fmt.Sprintf("%s is %s, not %s", keyspace.Label(label), find(run, label), find(nearest.schedule, label))+whose(slices.Contains(otherKeys, label)))
 		}
 	}
 	for _, op := range ops {
-		lost = append(lost, fmt.Sprintf("operation %d returned %s, not %s", op+1, run.results[op].short(), nearest.results[op].short()))
+		lost = append(lost, fmt.Sprintf("operation %d returned %s, not %s", op+1, run.results[op].short(), nearest.results[op].short())+whose(slices.Contains(otherOps, op)))
 	}
 	// One cause has one name, whichever serial order is nearest: the first key that the operations contend for.
 	id = "race"

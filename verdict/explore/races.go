@@ -49,10 +49,12 @@ const maxOperations = 6
 
 type raceSearch struct {
 	*exploration
-	ops     []fixture.Op
-	writers []bool // the operations that write in some serial order
-	serials serials
-	bounds  []string
+	ops      []fixture.Op
+	writers  []bool            // the operations that write in some serial order
+	written  []map[string]bool // and the labels of the keys that each does
+	jittered map[string]bool   // labels of the keys whose TTL is left to chance
+	serials  serials
+	bounds   []string
 }
 
 // variant is a fault under which all schedules are tried, or none.
@@ -246,12 +248,12 @@ func (s *raceSearch) sameRequest(a, b engine.Ready) bool {
 }
 
 func (s *raceSearch) searchVariant(v variant) ([]found, error) {
-	worst := map[string]anomaly{}
+	anomalies := map[string][]anomaly{}
 	note := func(run schedule) error {
 		s.report.Schedules++
 		a, err := s.judge(v, run)
-		if known, seen := worst[a.id]; a.id != "" && (!seen || a.simplerThan(known, len(s.ops))) {
-			worst[a.id] = a
+		if a.id != "" {
+			anomalies[a.id] = append(anomalies[a.id], a)
 		}
 		return err
 	}
@@ -266,8 +268,8 @@ func (s *raceSearch) searchVariant(v variant) ([]found, error) {
 		err = s.explore(s.newTree(v), v, note)
 	}
 	var all []found
-	for _, id := range sortedKeys(worst) {
-		f, confirmErr := s.confirm(v, worst[id])
+	for _, id := range sortedKeys(anomalies) {
+		f, confirmErr := s.confirm(v, anomalies[id])
 		all, err = append(all, f...), errors.Join(err, confirmErr)
 	}
 	return all, err
@@ -366,28 +368,54 @@ func (s *raceSearch) orderInFilter() (order []int) {
 	return order
 }
 
-// confirm runs an anomaly's schedule again, against serial orders that are run anew.
-func (s *raceSearch) confirm(v variant, a anomaly) ([]found, error) {
+// confirm shows the simplest of one cause's anomalies that comes again. One that
+// does not may have been chance, so it neither hides the others nor goes unsaid.
+func (s *raceSearch) confirm(v variant, anomalies []anomaly) ([]found, error) {
+	const mostReplays = 16
+	slices.SortStableFunc(anomalies, func(a, b anomaly) int { return a.compare(b, len(s.ops)) })
+	replays := 0
+	for i, a := range anomalies {
+		if i > 0 { // what has been learnt since may explain it
+			if still, err := s.judge(v, a.schedule); err != nil {
+				return nil, err
+			} else if still.id == "" {
+				continue
+			}
+		}
+		if replays++; replays > mostReplays {
+			return nil, fmt.Errorf("many schedules end as no serial order does, and each differently when replayed, so the operations cannot be judged: %s", a.reason)
+		}
+		confirmed, err := s.again(v, a)
+		if err != nil {
+			return nil, err
+		} else if confirmed.id != "" {
+			return []found{{
+				Finding: Finding{ID: confirmed.id, Fault: v.words, Evidence: confirmed.Evidence},
+				cause:   confirmed.id, leaf: s.orderName(confirmed.moves),
+				judge: func() verdict.Verdict { return confirmed.verdict(s.tolerate) },
+			}}, nil
+		}
+	}
+	first := anomalies[0]
+	s.leaveOut("%s in %s/%s, which did not come again on replay and was put down to chance: %s",
+		first.id, v.name, s.orderName(first.moves), cmp.Or(first.reason, strings.Join(first.Evidence.Doubts, "; ")))
+	return nil, nil
+}
+
+// again runs an anomaly's schedule once more, against serial orders that are run anew.
+func (s *raceSearch) again(v variant, a anomaly) (anomaly, error) {
 	var order []int
 	for _, move := range a.moves {
 		order = append(order, move.Actor)
 	}
-	again, err := s.replay(v, order)
+	run, err := s.replay(v, order)
 	if err != nil {
-		return nil, err
+		return anomaly{}, err
 	}
-	if s.orderName(again.moves) != s.orderName(a.moves) {
-		return nil, fmt.Errorf("an operation %w; %s became %s", errNotRepeated, s.orderName(a.moves), s.orderName(again.moves))
+	if s.orderName(run.moves) != s.orderName(a.moves) {
+		return anomaly{}, fmt.Errorf("an operation %w; %s became %s", errNotRepeated, s.orderName(a.moves), s.orderName(run.moves))
 	}
-	s.masks.Learn(again.Run, a.Run)
+	s.learnFrom(run, a.schedule)
 	s.serials.forget()
-	confirmed, err := s.judge(v, again)
-	if err != nil || confirmed.id == "" {
-		return nil, err
-	}
-	return []found{{
-		Finding: Finding{ID: confirmed.id, Fault: v.words, Evidence: again.Evidence},
-		cause:   confirmed.id, leaf: s.orderName(again.moves),
-		judge: func() verdict.Verdict { return confirmed.verdict(s.tolerate) },
-	}}, nil
+	return s.judge(v, run)
 }

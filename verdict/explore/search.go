@@ -171,7 +171,7 @@ func schedulable(ready []engine.Ready, moves []engine.Move, operations int) (awa
 	for _, r := range ready {
 		replies, most := map[string]int{}, 0
 		for _, move := range slices.Backward(moves) {
-			if move.Wrote {
+			if move.Wrote && !move.Vain {
 				break
 			}
 			if move.Actor == r.Actor && move.Name == r.Name && slices.Equal(move.Keys, r.Keys) {

@@ -88,6 +88,9 @@ func (s *raceSearch) runSerial(l *lab, v variant, order []int, expireAt int) (se
 // learn runs each serial order twice, to see what varies. The first run also warms the script cache.
 func (s *raceSearch) learn(l *lab) (base []schedule, err error) {
 	s.writers = make([]bool, len(s.ops))
+	for range s.ops {
+		s.written = append(s.written, map[string]bool{})
+	}
 	sends := make([]bool, len(s.ops))
 	var runs []serial
 	for order := range permutations(indexes(s.everybody())) {
@@ -101,9 +104,12 @@ func (s *raceSearch) learn(l *lab) (base []schedule, err error) {
 			}
 			l.keepFresh(pair[i].Evidence)
 		}
-		s.masks.Learn(pair[1].Run, pair[0].Run)
+		s.learnFrom(pair[1].schedule, pair[0].schedule)
 		for _, move := range pair[1].moves {
 			sends[move.Actor], s.writers[move.Actor] = true, s.writers[move.Actor] || move.Wrote
+			for _, key := range move.Writes {
+				s.written[move.Actor][s.masks.Label(key)] = true
+			}
 		}
 		runs, base = append(runs, pair[1]), append(base, pair[1].schedule)
 	}
