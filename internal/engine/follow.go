@@ -16,7 +16,7 @@ func (s *Session) follow(req *tap.Request) {
 	s.leftovers.settle(req)
 	switch sub := req.Name; {
 	case (sub == "EVAL" || sub == "EVAL_RO") && len(req.Args) > 1:
-		s.learnScript(req, req.Args[1], !failed || strings.Contains(req.Reply.Text(), "@user_script") || ownError(req))
+		s.learnScript(req, req.Args[1], countsItsKeys(req.Args) && (!failed || ranAndFailed(req)))
 	case sub == "SCRIPT" && !failed && command.Upper(req.Args, 1) == "LOAD" && len(req.Args) > 2:
 		s.learnScript(req, req.Args[2], !req.Queued)
 	case sub == "SCRIPT" && !failed && command.Upper(req.Args, 1) == "FLUSH":
@@ -66,8 +66,8 @@ func isAddressSetting(name string) bool {
 	return slices.Contains([]string{"port", "tls-port", "bind", "dir", "rewrite"}, strings.ToLower(name))
 }
 
-// ownError reports whether a script ran and returned an error of its own making.
-func ownError(req *tap.Request) bool {
+// ranAndFailed reports whether an error came from a script that the server had compiled.
+func ranAndFailed(req *tap.Request) bool {
 	return !wasRefused(probe.Step{Outcome: probe.Reply(req.Reply), Errors: parseErrors(req.Reply)})
 }
 

@@ -3,6 +3,7 @@ package engine
 import (
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/redisatom/redisatom/internal/command"
@@ -73,7 +74,7 @@ func (n *node) hideLeftovers(c *tap.Conn, batch []*tap.Request) {
 			digests = 1
 		case sub == "EXISTS" || sub == "SHOW":
 			from, digests = 2, len(req.Args)-2
-		case strings.HasPrefix(req.Name, "EVAL"):
+		case strings.HasPrefix(req.Name, "EVAL") && countsItsKeys(req.Args):
 			l.loading[c] = append(l.loading[c], command.SHA(req.Args[1]))
 		case sub == "LOAD":
 			l.loading[c] = append(l.loading[c], command.SHA(req.Args[len(req.Args)-1]))
@@ -87,6 +88,12 @@ func (n *node) hideLeftovers(c *tap.Conn, batch []*tap.Request) {
 			}
 		}
 	}
+}
+
+// countsItsKeys reports whether an EVAL is well formed. One that is not loads no script.
+func countsItsKeys(args []string) bool {
+	n, err := strconv.Atoi(args[min(2, len(args)-1)])
+	return err == nil && n >= 0 && n <= len(args)-3
 }
 
 // settle shows the scripts that a MULTI block has loaded, once it has run.

@@ -227,7 +227,7 @@ func (m *Masks) Differ(a, b Run) (labels []string) {
 			labels = append(labels, label)
 		}
 	}
-	labels = slices.Concat(labels, m.extendedInOne(a, b), m.endsApart(a, b), m.relinked(a, b))
+	labels = slices.Concat(labels, m.extendedInOne(a, b), m.endsApart(a, b))
 	slices.Sort(labels)
 	return slices.Compact(labels)
 }
