@@ -1,4 +1,4 @@
-package redisatom_test
+package examples
 
 import (
 	"fmt"
@@ -24,7 +24,7 @@ func fenced(t *testing.T, page, language string) (blocks []string) {
 }
 
 func TestTheREADMEsCodeDoesWhatItSays(t *testing.T) {
-	blocks := fenced(t, "README.md", "go")
+	blocks := fenced(t, "../README.md", "go")
 	// The same test without the guard, whose failure text the README shows.
 	unguarded := regexp.MustCompile("(?s)`local kind.*? end\n").ReplaceAllString(blocks[0], "`")
 	blocks = append(blocks, strings.NewReplacer("const record", "const bare", "(record,", "(bare,", "TestRecord", "TestBare").Replace(unguarded))
@@ -44,14 +44,14 @@ func TestTheREADMEsCodeDoesWhatItSays(t *testing.T) {
 		"--- PASS: TestCountVisitInEveryOrder", "--- FAIL: TestBareRefusesABrokenLedger",
 	}, results, "%s", out)
 	words := func(s string) string { return strings.Join(strings.Fields(s), " ") }
-	assert.Contains(t, words(string(out)), words(fenced(t, "README.md", "text")[0]))
+	assert.Contains(t, words(string(out)), words(fenced(t, "../README.md", "text")[0]))
 }
 
 func TestEveryLinkInTheDocsLeadsToAFile(t *testing.T) {
-	pages, err := filepath.Glob("docs/*.md")
+	pages, err := filepath.Glob("../docs/*.md")
 	require.NoError(t, err)
 	require.NotEmpty(t, pages)
-	for _, page := range append(pages, "README.md") {
+	for _, page := range append(pages, "../README.md") {
 		text, err := os.ReadFile(page)
 		require.NoError(t, err)
 		for _, link := range regexp.MustCompile(`\]\(([\w./-]+)(?:#[\w-]+)?\)`).FindAllStringSubmatch(string(text), -1) {
