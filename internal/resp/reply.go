@@ -79,7 +79,7 @@ func (r Reply) Len() int {
 		return 0
 	}
 	n, _ := strconv.Atoi(head)
-	return max(n, 0) * width(kind)
+	return min(max(n, 0), len(r)) * width(kind) // a damaged frame can claim any count
 }
 
 // All yields the frames in an aggregate.
@@ -112,7 +112,7 @@ func (r Reply) Item(i int) Reply {
 
 // Strings lists the payloads in an aggregate of scalars.
 func (r Reply) Strings() []string {
-	out := make([]string, 0, min(r.Len(), len(r)))
+	out := make([]string, 0, r.Len())
 	for item := range r.All() {
 		out = append(out, item.Text())
 	}
