@@ -77,6 +77,7 @@ type endpoint struct {
 
 // endpoint returns that of an operation in a race, counted from 1, or for 0 the fixture's own.
 func (s *Session) endpoint(owner int) (_ *endpoint, err error) {
+	s.meet()
 	s.clients.Lock()
 	defer s.clients.Unlock()
 	if s.tenant.Load() != s {

@@ -85,6 +85,7 @@ func (s *Session) record(plan Plan, schedule *schedule, operate func(*run)) *pro
 		return &probe.Evidence{Doubts: []string{"another operation is running on this fixture: give each parallel test its own, and use explore.Races for a race"}}
 	}
 	defer s.running.Unlock()
+	s.meet()
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	r := &run{

@@ -64,6 +64,8 @@ type Session struct {
 
 	// strayed is set by a write outside a run, since SAVE starts the server's count of writes anew.
 	strayed atomic.Bool
+	met     atomic.Bool // the server has been reached since it was handed out
+	meeting sync.Once
 
 	// The rest is guarded by tap.Mu; run also by turn.
 	run       *run

@@ -17,6 +17,7 @@ import (
 func (s *Session) exclusive(cause string, change func() ([]probe.Change, error)) error {
 	s.turn.Lock()
 	defer s.turn.Unlock()
+	s.met.Store(true)
 	switch {
 	case s.tenant.Load() != s:
 		return ErrClosed
@@ -30,6 +31,16 @@ func (s *Session) exclusive(cause string, change func() ([]probe.Change, error))
 	}
 	_, err := change()
 	return s.checked(err)
+}
+
+// meet replaces a server that died just before it was handed out. Seed does
+// that by itself, so a test that begins with it saves this round trip.
+func (s *Session) meet() {
+	s.meeting.Do(func() {
+		if s.remote == nil && !s.met.Load() {
+			_ = s.Reset() // what follows reports a server that is still dead
+		}
+	})
 }
 
 var errStuck = errors.New("the server stopped answering, as under an endless script or CLIENT PAUSE, and was stopped")
@@ -235,6 +246,7 @@ func (s *Session) Advance(d time.Duration) error {
 	if d < 0 {
 		return fmt.Errorf("time cannot go back, and %v is negative", d)
 	}
+	s.meet()
 	s.turn.Lock()
 	broken := s.broken
 	s.turn.Unlock()
@@ -261,6 +273,7 @@ func (s *Session) Advance(d time.Duration) error {
 
 // Checkpoint returns the current state, for Restore.
 func (s *Session) Checkpoint() (state probe.State, err error) {
+	s.meet()
 	err = s.exclusive("", func() ([]probe.Change, error) {
 		_, err := s.look(touched{})
 		state, s.mirror.drift = s.mirror.state(nil), map[string]bool{}

@@ -81,6 +81,8 @@ func (s *faultSearch) targets() (targets []*target, uses map[string][]use) {
 	}
 	for key, at := range first {
 		t := &target{key: key, label: s.masks.Label(key), name: s.nameOf(key), varies: !twinNames[key], point: at}
+		// A name with the time in it can change at any moment, though it has not yet.
+		t.varies = t.varies || t.label != key && !h.Evidence.Before[key].Exists()
 		rebound := key
 		for i := 0; t.varies && i <= at && i < len(h.twinArgs) && rebound == key; i++ {
 			rebound = vary.Rebind(key, h.points[i].step.Args, h.twinArgs[i])

@@ -112,6 +112,7 @@ func (s *faultSearch) learn(l *lab) (*healthy, error) {
 	}
 	h.twin = twin.Evidence
 	names := engine.Named(h.twin)
+	time.Sleep(time.Until(twin.End.Truncate(time.Millisecond).Add(time.Millisecond))) // so that milliseconds vary
 	h.outcome, err = s.runHealthy(l, func(p *engine.Point) {
 		for _, key := range p.Keys {
 			names[key] = true
