@@ -36,7 +36,7 @@ type number struct {
 var (
 	digits   = regexp.MustCompile(`\d+`)
 	decimal  = regexp.MustCompile(`\d+(?:\.\d+)?(?:e[+-]\d\d?\b)?`)
-	duration = regexp.MustCompile(`\b(?:\d+h)?(?:\d+m)?\d+(?:\.\d+)?(?:ns|µs|ms|s)\b`)
+	duration = regexp.MustCompile(`(?:^|[ \["])-?(?:\d+h)?(?:\d+m)?\d+(?:\.\d+)?(?:ns|µs|ms|s)(?:$|[ ,\]}"])`) // not a token's part
 	dateTime = regexp.MustCompile(`\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?: [+-]\d{4} \w+(?: m=[+-][\d.]+)?)?`)
 	streamID = regexp.MustCompile(`\b(\d{13})-\d+\b`)
 )
@@ -74,7 +74,7 @@ func (m *Masks) resultShape(rendered string) shape {
 	var durations []number
 	rendered = eachBinary(sortQuoted(rendered), func(raw string) string { return strconv.Quote(m.hide(raw)) })
 	s := m.shape(duration.ReplaceAllStringFunc(dateTime.ReplaceAllString(rendered, "*"), func(text string) string {
-		d, _ := time.ParseDuration(text)
+		d, _ := time.ParseDuration(strings.Trim(text, ` [],}"`))
 		durations = append(durations, number{text, d.Seconds(), true})
 		return "~"
 	}))

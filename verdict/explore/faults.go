@@ -40,7 +40,8 @@ type faultSearch struct {
 	op      fixture.Op
 	healthy *healthy
 	coverage
-	confirmed sync.Map // the causes that a second run has shown
+	unconfirmed sync.Map // the faults that differed once only
+	confirmed   sync.Map // the causes that a second run has shown
 }
 
 // faultCase is one fault to try.
@@ -89,6 +90,11 @@ func searchFaults(op fixture.Op) func(*exploration) error {
 			return err
 		}
 		err = x.execute(jobs, 2*len(x.labs)-1)
+		for _, j := range jobs {
+			if _, once := s.unconfirmed.Load(j.name); once {
+				x.leaveOut("%s: one run differed from the healthy one, and three more did not", j.name)
+			}
+		}
 		x.noteUnstable()
 		s.noteUnreached()
 		return err
@@ -144,6 +150,11 @@ func (s *faultSearch) try(l *lab, c *faultCase) ([]found, error) {
 			s.confirmed.Store(confirmed[0].cause(), true)
 			return s.findings(again, confirmed), nil
 		}
+	}
+	// A bare difference from the healthy run, with nothing failed or repeated, is a value that varies in a way not yet seen.
+	if plain := verdict.Classify(first.Evidence, verdict.Contract{Tolerate: s.tolerate}); !harms[0].certain && plain.Kind == verdict.Accept {
+		s.unconfirmed.Store(c.name, true)
+		return nil, nil
 	}
 	return nil, fmt.Errorf("one run in four showed harm, so the operation does not repeat itself:\n%v", s.findings(first, harms)[0].judge())
 }
