@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/redisatom/redisatom/internal/fate"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
@@ -58,13 +59,11 @@ func (v Verdict) decide(kind Kind, reason, owner, next string) Verdict {
 	return v
 }
 
-const holdAdvice = "Pause the source, keep the event's identity, and neither retry nor undo blindly."
-
 func (v Verdict) holdOrReconcile(f *facts) Verdict {
 	reason, repair := f.damage(), f.repair()
 	plan := v.contract.Plan
 	if plan == nil {
-		return v.decide(Hold, reason, serviceTeam, holdAdvice+" "+repair)
+		return v.decide(Hold, reason, serviceTeam, fate.HoldAdvice+" "+repair)
 	}
 	var outside []string
 	for _, c := range f.retained {
@@ -81,7 +80,7 @@ func (v Verdict) holdOrReconcile(f *facts) Verdict {
 		outside = append(outside, "a repeat that undid the first run")
 	}
 	if len(outside) > 0 {
-		return v.decide(Hold, reason+"; the plan does not cover "+text.Join(outside, ", ", text.Line), serviceTeam, holdAdvice+" "+repair)
+		return v.decide(Hold, reason+"; the plan does not cover "+text.Join(outside, ", ", text.Line), serviceTeam, fate.HoldAdvice+" "+repair)
 	}
 	return v.decide(Reconcile, reason+"; a plan covers that", dataOwner, fmt.Sprintf(
 		"Apply the plan that %s approved (%s). The correction is a new write that can fail, so rehearse it. %s",

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/fate"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/result"
 	"github.com/redisatom/redisatom/internal/text"
@@ -25,7 +26,7 @@ func (f *facts) mismatches() (all []mismatch) {
 	if len(f.ev.Scripts) > 0 {
 		author = scriptAuthor
 	}
-	add(strings.Join(f.ev.Dirty, "; "), caller, "Send DISCARD or UNWATCH on every path, before the connection goes back to its pool.")
+	add(strings.Join(f.ev.Dirty, "; "), caller, fate.DirtyAdvice)
 	add(f.tooManyAttempts(), caller, "Bound the retry loop, and return an error when it runs out.")
 	add(f.staleRead(), caller, "Read inside each attempt, after WATCH, and write through MULTI on the watching connection.")
 	if i := slices.IndexFunc(f.failures, func(failed failure) bool { return failed.aborted }); i >= 0 {

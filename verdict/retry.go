@@ -40,7 +40,7 @@ func ClassifyRetry(first, second *probe.Evidence) Verdict {
 	switch {
 	case len(again) > 0:
 		v.Effect = Repeated
-		return v.decide(Hold, "the second attempt applied again: "+text.Join(again, "; ", text.Line), serviceTeam, holdAdvice+" "+idempotencyAdvice)
+		return v.decide(Hold, "the second attempt applied again: "+text.Join(again, "; ", text.Line), serviceTeam, fate.HoldAdvice+" "+idempotencyAdvice)
 	case v.Effect == Partial && slices.ContainsFunc(v.Retained, func(c probe.Change) bool { return !c.TTLOnly() }), v.Effect == Repeated:
 		return v
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/redisatom/redisatom/internal/engine"
+	"github.com/redisatom/redisatom/internal/fate"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/result"
 	"github.com/redisatom/redisatom/internal/text"
@@ -56,7 +57,7 @@ func (s *raceSearch) judge(v variant, run schedule) (anomaly, error) {
 		a.id, a.reason, a.next = invariant, run.broken, gapCloser(v, run)
 	case len(ev.Dirty) > 0:
 		a.id, a.reason = dirty, strings.Join(ev.Dirty, "; ")
-		a.next = "Send DISCARD or UNWATCH on every path, before the connection goes back to its pool."
+		a.next = fate.DirtyAdvice
 	}
 	return a, err
 }

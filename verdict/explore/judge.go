@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/redisatom/redisatom/internal/engine"
+	"github.com/redisatom/redisatom/internal/fate"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
@@ -59,9 +60,12 @@ type symptoms struct {
 	answers    string // the two results, in words
 }
 
+// isUnfired recognises the doubt about a fault that did not fire, which an exploration judges by itself.
+func isUnfired(doubt string) bool { return strings.Contains(doubt, "did not fire") }
+
 func (s *faultSearch) judge(t *trial) (harms []harm) {
 	ev := t.Evidence
-	if doubts := slices.DeleteFunc(slices.Clone(ev.Doubts), func(d string) bool { return strings.Contains(d, "did not fire") }); len(doubts) > 0 {
+	if doubts := slices.DeleteFunc(slices.Clone(ev.Doubts), isUnfired); len(doubts) > 0 {
 		return []harm{{class: untrusted, site: site{name: strings.Split(t.name, "/")[0]}, certain: true}}
 	}
 	if len(ev.Swallowed) > 0 {
@@ -95,7 +99,7 @@ func (s *faultSearch) judge(t *trial) (harms []harm) {
 	}
 	if len(ev.Dirty) > 0 {
 		harms = append(harms, harm{class: dirty, certain: true, reason: strings.Join(ev.Dirty, "; "),
-			next: "Send DISCARD or UNWATCH on every path, before the connection goes back to its pool."})
+			next: fate.DirtyAdvice})
 	}
 	return harms
 }
@@ -337,7 +341,7 @@ func (h harm) amend(v verdict.Verdict) verdict.Verdict {
 	switch v.Reason, v.Next = h.reason, h.next; {
 	case held:
 		v.Kind, v.Owner = verdict.Hold, "service team"
-		v.Next = strings.TrimSpace("Pause the source, keep the event's identity, and neither retry nor undo blindly. " + h.next)
+		v.Next = strings.TrimSpace(fate.HoldAdvice + " " + h.next)
 	case v.Kind != verdict.Hold:
 		if v.Kind, v.Owner = verdict.Repair, "caller"; h.script != "" {
 			v.Owner = "script author"

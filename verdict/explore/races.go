@@ -190,7 +190,7 @@ func (s *raceSearch) run(l *lab, v variant, present []bool, choose chooser) (sch
 		return schedule{}, fmt.Errorf("the operations cannot be explored: %w", err)
 	}
 	// In some schedules the request whose reply was to be lost is never sent.
-	ev.Doubts = slices.DeleteFunc(ev.Doubts, func(doubt string) bool { return strings.Contains(doubt, "did not fire") })
+	ev.Doubts = slices.DeleteFunc(ev.Doubts, isUnfired)
 	ev.Faults = slices.DeleteFunc(ev.Faults, func(f probe.Fault) bool { return f.Fired == 0 })
 	results, values := make([]Result, len(ended)), make([]any, len(ended))
 	for i, r := range ended {
