@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [docker, versions]
+  build-tags: [docker, versions, modules]
 
 linters:
   default: standard

@@ -169,6 +169,8 @@ type Script struct {
 	Function string `json:",omitempty"` // the name given to FCALL
 	// Source is the exact text, or empty when it never crossed the tap.
 	Source string
+	// Prelude is set when it ran behind a line of ours, which keeps its calls inside a URL server's prefix.
+	Prelude bool `json:",omitempty"`
 }
 
 // ID is what Step.Script holds: the function's name, or else the SHA1.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/maintnotifications"
 
+	"github.com/redisatom/redisatom/internal/goredis"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/resp"
 )
@@ -68,6 +68,9 @@ func Snapshot(ctx context.Context, rdb redis.UniversalClient, opts ...Option) (S
 				continue
 			}
 			if _, twice := state[keys[i]]; twice { // a ring that was resharded keeps stale copies
+				if nodes.owner == nil {
+					return fmt.Errorf("two shards hold key %s, and this go-redis release does not tell which it uses", keyspace.Label(keys[i]))
+				}
 				if owned, _ := nodes.owns(node, keys[i]); !owned {
 					continue
 				}
@@ -88,7 +91,12 @@ func Snapshot(ctx context.Context, rdb redis.UniversalClient, opts ...Option) (S
 // layout is how a client spreads its keys over servers.
 type layout struct {
 	each  func(context.Context, func(context.Context, *redis.Client) error) error
-	owner func(key string) (*redis.Client, error)
+	owner func(key string) (*redis.Client, error) // nil if the client does not tell
+}
+
+// shardFinder is a ring of go-redis 9.9 or later.
+type shardFinder interface {
+	GetShardClientForKey(key string) (*redis.Client, error)
 }
 
 func layoutOf(ctx context.Context, rdb redis.UniversalClient) (layout, error) {
@@ -101,7 +109,11 @@ func layoutOf(ctx context.Context, rdb redis.UniversalClient) (layout, error) {
 			func(string) (*redis.Client, error) { return rdb, nil },
 		}, nil
 	case *redis.Ring:
-		return layout{rdb.ForEachShard, rdb.GetShardClientForKey}, nil
+		ring := layout{each: rdb.ForEachShard}
+		if rdb, tells := redis.UniversalClient(rdb).(shardFinder); tells {
+			ring.owner = rdb.GetShardClientForKey
+		}
+		return ring, nil
 	case *redis.ClusterClient:
 		return layout{rdb.ForEachMaster, func(key string) (*redis.Client, error) { return rdb.MasterForKey(ctx, key) }}, nil
 	}
@@ -110,6 +122,9 @@ func layoutOf(ctx context.Context, rdb redis.UniversalClient) (layout, error) {
 
 // owns reports whether the client would look for key on node.
 func (l layout) owns(node *redis.Client, key string) (bool, error) {
+	if l.owner == nil {
+		return true, nil
+	}
 	owner, err := l.owner(key)
 	return err == nil && (owner == node || owner.Options().Addr == node.Options().Addr), err
 }
@@ -132,20 +147,12 @@ func (l layout) share(node *redis.Client, scope keyspace.Scope) (keyspace.Scope,
 // takes the connection over.
 func readNode(ctx context.Context, user *redis.Options, scope keyspace.Scope) ([]string, []keyspace.Value, error) {
 	var conn net.Conn
-	client := redis.NewClient(&redis.Options{
-		Network: user.Network, Addr: user.Addr, DB: user.DB, OnConnect: user.OnConnect,
-		Username: user.Username, Password: user.Password,
-		CredentialsProvider:          user.CredentialsProvider,
-		CredentialsProviderContext:   user.CredentialsProviderContext,
-		StreamingCredentialsProvider: user.StreamingCredentialsProvider,
-		Dialer: func(ctx context.Context, network, addr string) (_ net.Conn, err error) {
-			conn, err = user.Dialer(ctx, network, addr)
-			return conn, err
-		},
-		Protocol: 2, MaxRetries: -1, DialerRetries: 1, PoolSize: 2, PipelinePoolSize: -1,
-		ReadBufferSize: 1024, WriteBufferSize: 1024, DisableIdentity: true, ContextTimeoutEnabled: true,
-		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
-	})
+	options := goredis.Login(user)
+	options.Dialer = func(ctx context.Context, network, addr string) (_ net.Conn, err error) {
+		conn, err = user.Dialer(ctx, network, addr)
+		return conn, err
+	}
+	client := redis.NewClient(options)
 	hangUp := func() { _ = client.Close() } // which closes conn
 	defer hangUp()
 	defer context.AfterFunc(ctx, hangUp)()

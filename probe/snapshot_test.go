@@ -3,6 +3,7 @@ package probe_test
 import (
 	"context"
 	"maps"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -238,11 +239,18 @@ func TestSnapshotReadsWhatARingWouldFind(t *testing.T) {
 	for i := range 20 {
 		stale["k"+strconv.Itoa(i)] = probe.String("stale")
 	}
-	a.Seed(stale)
-	b.Seed(stale)
 	ring := redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"a": a.Addr(), "b": b.Addr()}})
 	defer ring.Close()
 	checkSpreadKeys(t, ring)
+
+	a.Seed(stale)
+	b.Seed(stale)
+	if reflect.ValueOf(ring).MethodByName("GetShardClientForKey").IsValid() {
+		checkSpreadKeys(t, ring)
+	} else {
+		_, err := probe.Snapshot(t.Context(), ring)
+		assert.ErrorContains(t, err, "two shards hold key")
+	}
 
 	ring.SetAddrs(nil)
 	_, err := probe.Snapshot(t.Context(), ring)

@@ -125,7 +125,7 @@ func onOneConnection(cmds ...cmd) fixture.Op {
 		conn := rdb.Conn()
 		defer func() { _ = conn.Close() }()
 		for _, c := range cmds {
-			reply, err = conn.Do(ctx, c...).Result()
+			reply, err = testkit.Do(ctx, conn, c...).Result()
 		}
 		return reply, err
 	}

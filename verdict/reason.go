@@ -191,6 +191,12 @@ func (f *facts) notes() (notes []string) {
 			notes = append(notes, fmt.Sprintf("%s is opaque: its DUMP differs, and its data may not.", keyspace.Label(c.Key)))
 		}
 	}
+	if slices.ContainsFunc(f.ev.Scripts, func(script probe.Script) bool { return script.Prelude }) {
+		notes = append(notes, "On a URL server a script runs behind a prelude, which keeps its calls inside the prefix.")
+	}
+	if f.ev.Server.Shared && slices.ContainsFunc(f.failures, func(failed failure) bool { return failed.err.Code == "NOSCRIPT" }) {
+		notes = append(notes, "On a URL server EVALSHA finds only the scripts whose text this test has sent, since no other can be checked.")
+	}
 	if slices.ContainsFunc(f.ev.Steps, beginsWithBOM) {
 		notes = append(notes, "The script begins with a byte order mark (BOM), which Lua cannot read: save it without one.")
 	}

@@ -3,10 +3,7 @@
 package command
 
 import (
-	"crypto/sha1"
-	"encoding/hex"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/redisatom/redisatom/internal/resp"
@@ -15,220 +12,129 @@ import (
 // Spec describes one command. The zero Spec is a command that the server lacks.
 type Spec struct {
 	Known    bool
-	Write    bool // flagged as a write; scripts and PUBLISH are not
+	Write    bool // it can change a key by itself; scripts and PUBLISH cannot
 	Blocking bool
-	Movable  bool // where its keys are depends on its arguments
+	// Foreign marks a module's command that is not read-only. Nothing holds it to the keys that it declares.
+	Foreign bool
+	// Keys says where its keys are. With Partial, it may use others too.
+	Keys    []Operand
+	Partial bool
 
-	first, last, step int
+	container bool // it has subcommands
 }
 
-// Table maps capitalised command names to what the server says of them.
+// Table holds what a server says of its commands, by their names in capitals.
+// A subcommand is named as in "XGROUP|CREATE".
 type Table map[string]Spec
 
 // Parse reads the reply to COMMAND.
 func Parse(reply resp.Reply) Table {
 	table := Table{}
 	for entry := range reply.All() {
-		name, flags := strings.ToUpper(entry.Item(0).Text()), entry.Item(2).Strings()
-		table[name] = Spec{
-			Known:    true,
-			Write:    slices.Contains(flags, "write"),
-			Blocking: slices.Contains(entry.Item(6).Strings(), "@blocking") || strings.HasPrefix(name, "WAIT"),
-			Movable:  slices.Contains(flags, "movablekeys"),
-			first:    int(entry.Item(3).Int()), last: int(entry.Item(4).Int()), step: int(entry.Item(5).Int()),
-		}
+		table.add(entry.Items())
 	}
-	// From 7.0 on these describe their keys only on their subcommands.
-	for name, write := range map[string]bool{"XGROUP": true, "XINFO": false, "OBJECT": false, "MEMORY": false} {
-		table[name] = Spec{Known: true, Write: write, first: 2, last: 2, step: 1}
+	if memory := table["MEMORY"]; memory.Known && !memory.container { // 6.2 lists no subcommands
+		memory.container = true
+		table["MEMORY"], table["MEMORY|USAGE"] = memory, Spec{Known: true, Keys: []Operand{{Index: 2}}}
 	}
 	return table
 }
 
-// Name is the request's command in capitals.
-func Name(args []string) string { return Upper(args, 0) }
-
-// Upper is args[i] in capitals, or empty when there is none.
-func Upper(args []string, i int) string {
-	if i >= len(args) {
-		return ""
+// add reads one entry: name, arity, flags, first key, last key, step, ACL
+// categories, and from 7.0 on tips, key specifications and subcommands.
+func (t Table) add(entry []resp.Reply) {
+	entry = append(entry, make([]resp.Reply, 10)...)
+	name, flags, categories := strings.ToUpper(entry[0].Text()), entry[2].Strings(), entry[6].Strings()
+	module := slices.Contains(flags, "module") || len(categories) == 0 // as 6.2 shows one
+	spec := Spec{
+		Known:     true,
+		Write:     slices.Contains(flags, "write") && !slices.Contains(categories, "@scripting"),
+		Blocking:  slices.Contains(categories, "@blocking") || slices.Contains(flags, "blocking") || strings.HasPrefix(name, "WAIT"),
+		Foreign:   module && !slices.Contains(flags, "readonly"),
+		container: entry[9].Len() > 0,
 	}
-	return strings.ToUpper(args[i])
+	spec.Keys, spec.Partial = keysOf(name, entry, slices.Contains(flags, "movablekeys"))
+	t[name] = spec
+	for sub := range entry[9].All() {
+		t.add(sub.Items())
+	}
 }
 
-// IsScript reports whether the command runs Lua.
-func IsScript(name string) bool {
-	return strings.HasPrefix(name, "EVAL") || strings.HasPrefix(name, "FCALL")
+// Spec describes a request's command, or its subcommand where the server lists those.
+func (t Table) Spec(name string, args []string) Spec { return t[t.FullName(name, args)] }
+
+// FullName is the name under which the table describes a request.
+func (t Table) FullName(name string, args []string) string {
+	if t[name].container {
+		if full := name + "|" + Upper(args, 1); t[full].Known {
+			return full
+		}
+	}
+	return name
 }
 
-// IsPublish reports whether the command sends a message.
-func IsPublish(name string) bool { return name == "PUBLISH" || name == "SPUBLISH" }
-
-// ReadsTTL reports whether the command tells how long a key or a field has left.
-func ReadsTTL(name string) bool {
-	return strings.HasSuffix(name, "TTL") || strings.HasSuffix(name, "EXPIRETIME")
-}
-
-// SHA is the digest under which the server caches a script.
-func SHA(source string) string {
-	sum := sha1.Sum([]byte(source))
-	return hex.EncodeToString(sum[:])
-}
-
-// Keys lists the keys that a request names. complete is false when it may
-// touch others too, as FLUSHALL does. A script's undeclared keys do not count.
+// Keys lists the keys that a request names. complete is false when it may use
+// others too, as FLUSHALL and a search do. A script's undeclared keys do not count.
 func (t Table) Keys(name string, args []string) (keys []string, complete bool) {
-	spec := t[name]
-	if spec.first > 0 && spec.step > 0 {
-		last := spec.last
-		if last < 0 {
-			last += len(args)
-		}
-		for i := spec.first; i <= last && i < len(args); i += spec.step {
-			keys = append(keys, args[i])
-		}
+	spec := t.Spec(name, args)
+	for _, operand := range spec.Keys {
+		keys = operand.appendTo(keys, args)
 	}
-	switch strings.TrimSuffix(name, "_RO") {
-	case "EVAL", "EVALSHA", "FCALL", "BLMPOP", "BZMPOP":
-		return counted(args, 2, 1), true
-	case "ZUNIONSTORE", "ZINTERSTORE", "ZDIFFSTORE":
-		return append(keys, counted(args, 2, 1)...), true
-	case "ZUNION", "ZINTER", "ZDIFF", "ZINTERCARD", "SINTERCARD", "LMPOP", "ZMPOP":
-		return counted(args, 1, 1), true
-	case "MSETEX":
-		return counted(args, 1, 2), true
-	case "XREAD", "XREADGROUP":
-		for _, rest := range options(args, 1, "STREAMS") {
-			return slices.Clone(rest[:len(rest)/2]), true
-		}
-		return nil, true
-	case "SORT":
-		return append(keys, operands(args, 2, "STORE")...), SortPatterns(args) == nil
-	case "GEORADIUS", "GEORADIUSBYMEMBER":
-		return append(keys, operands(args, 5, "STORE", "STOREDIST")...), true
-	case "COPY":
-		return keys, options(args, 3, "DB") == nil
-	case "MOVE", "MIGRATE", "KEYS", "SCAN", "RANDOMKEY", "DBSIZE", "DEBUG":
+	switch {
+	case spec.Partial || spec.Foreign:
 		return keys, false
-	case "SPUBLISH", "SSUBSCRIBE", "SUNSUBSCRIBE": // channels, listed as keys for routing
-		return nil, true
+	case strings.HasPrefix(name, "SORT"):
+		return keys, !slices.ContainsFunc(SortPatterns, func(pattern Operand) bool {
+			return strings.Contains(strings.Join(pattern.Find(args), ""), "*")
+		})
+	case name == "COPY":
+		return keys, CopyDatabase.Find(args) == nil
+	case name == "MOVE":
+		return keys, false
 	}
-	return keys, !spec.Movable && (!spec.Write || spec.first > 0)
+	return keys, len(spec.Keys) > 0 || !spec.Known || usesNoKey(name, args)
+}
+
+// usesNoKey lists the commands that name no key and need none. Any other that
+// names none is taken to depend on them all.
+func usesNoKey(name string, args []string) bool {
+	switch name {
+	case "MULTI", "EXEC", "DISCARD", "UNWATCH", "ECHO", "TIME", "INFO", "QUIT", "RESET", "WAIT", "WAITAOF", "ROLE",
+		"SCRIPT", "FUNCTION", "CLIENT", "CONFIG", "ACL":
+		return true
+	}
+	return IsHandshake(name, args) || IsPublish(name) || strings.HasSuffix(name, "SUBSCRIBE")
 }
 
 // Blocks reports whether the server may hold the request's reply back.
 func (t Table) Blocks(name string, args []string) bool {
 	if name == "XREAD" || name == "XREADGROUP" {
-		return options(args, 1, "BLOCK") != nil
+		return Operand{Index: 1, Keyword: "BLOCK"}.Find(args) != nil
 	}
-	return t[name].Blocking
+	return t.Spec(name, args).Blocking
 }
 
-// MayWrite reports whether the command can change a key or publish.
-func (t Table) MayWrite(name string) bool {
-	return t[name].Write || IsPublish(name) || IsScript(name) && !strings.HasSuffix(name, "_RO")
+// MayWrite reports whether the request can change a key or publish.
+func (t Table) MayWrite(name string, args []string) bool {
+	return t.Spec(name, args).Write || IsPublish(name) || IsScript(name) && !strings.HasSuffix(name, "_RO")
 }
 
-// counted returns the keys that follow the count at args[at].
-func counted(args []string, at, step int) (keys []string) {
-	if at >= len(args) {
-		return nil
-	}
-	n, _ := strconv.Atoi(args[at])
-	for i := at + 1; i < len(args) && len(keys) < n; i += step {
-		keys = append(keys, args[i])
-	}
-	return keys
-}
-
-// freeText counts the operands of each option that takes names, which may themselves look like options.
-var freeText = map[string]int{"GROUP": 2, "BY": 1, "GET": 1, "STORE": 1, "STOREDIST": 1}
-
-// options returns what follows each wanted option, looking from args[from] on.
-func options(args []string, from int, wanted ...string) (rests [][]string) {
-	for i := from; i < len(args); i++ {
-		option := Upper(args, i)
-		if slices.Contains(wanted, option) {
-			rests = append(rests, args[i+1:])
-		}
-		if i += freeText[option]; option == "STREAMS" {
-			break
-		}
-	}
-	return rests
-}
-
-func operands(args []string, from int, wanted ...string) (found []string) {
-	for _, rest := range options(args, from, wanted...) {
-		found = append(found, rest[:min(1, len(rest))]...)
-	}
-	return found
-}
-
-// SortPatterns lists the patterns by which a SORT reads other keys.
-func SortPatterns(args []string) (patterns []string) {
-	for _, pattern := range operands(args, 2, "BY", "GET") {
-		if strings.Contains(pattern, "*") {
-			patterns = append(patterns, pattern)
-		}
-	}
-	return patterns
-}
-
-// IsHandshake reports whether a request only sets up or checks a connection.
-func IsHandshake(name string, args []string) bool {
+// MostWrites is how far a request can move the server's count of writes, beside
+// the items that it removes by range. Too low a figure costs only time, since
+// a count that is not explained has every key read.
+func (t Table) MostWrites(name string, args []string) int {
 	switch name {
-	case "HELLO", "AUTH", "SELECT", "PING", "READONLY", "READWRITE", "COMMAND", "ASKING":
-		return true
-	case "CLIENT":
-		return slices.Contains([]string{
-			"SETINFO", "SETNAME", "GETNAME", "ID", "INFO", "MAINT_NOTIFICATIONS",
-			"TRACKING", "CACHING", "CAPA", "NO-EVICT", "NO-TOUCH",
-		}, Upper(args, 1))
-	case "CLUSTER":
-		return slices.Contains([]string{"SLOTS", "SHARDS", "NODES", "INFO"}, Upper(args, 1))
+	case "DEL", "UNLINK", "PFADD":
+		return len(args) - 1
+	case "LPUSH", "RPUSH", "LPUSHX", "RPUSHX", "SADD", "SREM", "HDEL", "ZREM", "XDEL", "XACK":
+		return len(args) - 2
+	case "MSET", "MSETNX", "HSET", "HMSET", "ZADD":
+		return (len(args) - 1) / 2
+	case "FUNCTION":
+		return 1
 	}
-	return false
-}
-
-// Reconfigures reports whether a request changes the server in a way that
-// flushing its keys, scripts and functions does not undo.
-func Reconfigures(name string, args []string) bool {
-	sub := Upper(args, 1)
-	switch name {
-	case "CONFIG":
-		return sub != "GET"
-	case "ACL":
-		return sub == "SETUSER" || sub == "DELUSER" || sub == "LOAD"
-	case "CLIENT":
-		return sub == "PAUSE" || sub == "KILL"
-	case "MODULE":
-		return sub != "LIST"
-	case "CLUSTER":
-		return !IsHandshake(name, args) && sub != "KEYSLOT"
-	case "SCRIPT": // Valkey's debugger outlasts the connection that asked for it
-		return sub == "DEBUG"
-	case "HOTKEYS":
-		return sub != "GET"
-	case "DEBUG", "PFDEBUG", "SHUTDOWN", "REPLICAOF", "SLAVEOF", "FAILOVER", "SAVE", "BGSAVE", "BGREWRITEAOF", "SYNC", "PSYNC":
-		return true
+	if t.Spec(name, args).Write {
+		return 1
 	}
-	return strings.Contains(name, ".CONFIG") || strings.HasPrefix(name, "FT.") // module settings and indexes
-}
-
-// Slot is the cluster slot of a key.
-func Slot(key string) int {
-	if _, rest, found := strings.Cut(key, "{"); found {
-		if tag, _, closed := strings.Cut(rest, "}"); closed && tag != "" {
-			key = tag
-		}
-	}
-	var crc uint16 // CRC-16/XMODEM
-	for i := range len(key) {
-		crc ^= uint16(key[i]) << 8
-		for range 8 {
-			crc = crc<<1 ^ 0x1021*(crc>>15)
-		}
-	}
-	return int(crc % 16384)
+	return 0
 }

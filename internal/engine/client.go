@@ -1,53 +1,49 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/maintnotifications"
 
+	"github.com/redisatom/redisatom/internal/goredis"
 	"github.com/redisatom/redisatom/internal/tap"
 )
 
-// baseClient owns a connection pool, on a port that only it knows. Tests get
-// copies, which share the pool and not each other's hooks.
+// baseClient owns a connection pool, on a port that only it knows. It serves
+// one test, which gets copies that share the pool and not each other's hooks.
 type baseClient struct {
 	port *tap.Port
 	rdb  *redis.Client
 }
 
-// clientOptions are go-redis's defaults without the waits between retries,
-// changed by the test's own.
+// clientOptions are the defaults, changed by the test's own.
 func clientOptions(custom func(*redis.Options)) *redis.Options {
-	options := &redis.Options{
-		MinRetryBackoff: -1, MaxRetryBackoff: -1, ReadBufferSize: 4096, WriteBufferSize: 32 << 10, DisableIdentity: true,
-		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
-	}
+	options := goredis.Defaults()
 	if custom != nil {
 		custom(options)
 	}
 	return options
 }
 
-const defaultReadTimeout = 5 * time.Second // go-redis's
+// defaultReadTimeout is that of the go-redis release in use.
+var defaultReadTimeout = func() time.Duration {
+	stock := redis.NewClient(goredis.Defaults())
+	defer stock.Close()
+	return stock.Options().ReadTimeout
+}()
 
-func (s *Session) newBaseClient(owner int) (*baseClient, error) {
-	options := *s.options
-	timeout := options.ReadTimeout
-	if timeout == 0 {
-		timeout = defaultReadTimeout
-	}
-	port, err := s.tap.Listen(owner, timeout)
+func (n *node) newBaseClient(options redis.Options, db int, role tap.Role) (*baseClient, error) {
+	role.Patience = cmp.Or(options.ReadTimeout, defaultReadTimeout)
+	port, err := n.tap.Listen(role)
 	if err != nil {
 		return nil, err
 	}
-	// Production settings must not lead to production.
-	options.Network, options.Addr, options.NodeAddress = "tcp", port.Addr(), ""
-	options.Dialer, options.TLSConfig, options.DB = nil, nil, s.home
+	goredis.ToTap(&options, port.Addr())
+	options.DB = db
 	return &baseClient{port, redis.NewClient(&options)}, nil
 }
 
@@ -67,146 +63,146 @@ var cancelled = func() context.Context {
 // closed asks without a round trip: the pool checks itself before the context.
 func (b *baseClient) closed() bool { return errors.Is(b.rdb.Ping(cancelled).Err(), redis.ErrClosed) }
 
-// endpoint is how one operation reaches the tap: by a client, or by an address
-// that no other test is given.
-type endpoint struct {
-	base   *baseClient
-	public *tap.Port
-	lease  *lease
+// copyAt returns a client that uses this pool, and gives addr as its address.
+func (b *baseClient) copyAt(addr string) *redis.Client {
+	original := b.rdb.Options()
+	rdb := b.rdb.WithTimeout(original.ReadTimeout)
+	rdb.Options().WriteTimeout = original.WriteTimeout
+	goredis.SetAddr(rdb.Options(), addr)
+	return rdb
 }
 
-// endpoint returns that of an operation in a race, counted from 1, or for 0 the fixture's own.
-func (s *Session) endpoint(owner int) (_ *endpoint, err error) {
-	s.meet()
+// clientSet is a test's ways to the tap. It is guarded by Session.clients.
+type clientSet struct {
+	ports   map[int]*tap.Port // the address that each operation of a race is given, and at 0 the fixture's own
+	pools   map[tap.Role]*baseClient
+	retired []*baseClient // replaced, and perhaps still held by the code under test
+	own     *redis.Client // what Client returns
+}
+
+// maxRetired bounds the open connections of an exploration that needs a new client for each run.
+const maxRetired = 32
+
+// reach returns the address for a role and, if asked, its pool. The caller holds Session.clients.
+func (s *Session) reach(role tap.Role, withPool bool) (addr string, pool *baseClient, err error) {
+	if s.tenant.Load() != s {
+		return "", nil, ErrClosed
+	}
+	set := &s.clientSet
+	if set.ports[role.Owner] == nil {
+		if role.Owner == 0 && s.port != nil {
+			set.ports[0], s.port = s.port, nil
+		} else if set.ports[role.Owner], err = s.tap.Listen(tap.Role{Owner: role.Owner, Lent: role.Owner > 0}); err != nil {
+			return "", nil, err
+		}
+	}
+	if pool = set.pools[role]; withPool && (pool == nil || pool.closed()) {
+		pool.close()
+		if role == operationRole && s.config.Client == nil && s.warm != nil {
+			pool, s.warm = s.warm, nil
+		} else if pool, err = s.newBaseClient(*s.options, s.home, role); err != nil {
+			return "", nil, err
+		}
+		if set.pools[role] = pool; role == testRole {
+			set.own = pool.copyAt(set.ports[0].Addr())
+		}
+	}
+	return set.ports[role.Owner].Addr(), pool, nil
+}
+
+// The roles of the client that a plain run is given, and of the test's own.
+var operationRole, testRole = tap.Role{Lent: true}, tap.Role{}
+
+// lend returns the client for an operation of a race, counted from 1, or for 0 that of a plain run.
+func (s *Session) lend(owner int) (*redis.Client, *baseClient, error) {
 	s.clients.Lock()
 	defer s.clients.Unlock()
-	if s.tenant.Load() != s {
-		return nil, ErrClosed
+	addr, pool, err := s.reach(tap.Role{Owner: owner, Lent: true}, true)
+	if err != nil {
+		return nil, nil, err
 	}
-	e := s.endpoints[owner]
-	if e == nil {
-		e = &endpoint{lease: &lease{}}
-		if owner == 0 && s.port != nil {
-			e.public, s.port = s.port, nil
-		} else if e.public, err = s.tap.Listen(owner, 0); err != nil {
-			return nil, err
-		}
-		if owner == 0 && s.config.Client == nil {
-			e.base, s.warm = s.warm, nil
-		}
-		s.endpoints[owner] = e
-	}
-	if e.base == nil || e.base.closed() {
-		e.base.close()
-		if e.base, err = s.newBaseClient(owner); err != nil {
-			return nil, err
-		}
-	}
-	return &endpoint{e.base, e.public, e.lease}, nil
-}
-
-func (e *endpoint) client() *redis.Client {
-	original := e.base.rdb.Options()
-	rdb := e.base.rdb.WithTimeout(original.ReadTimeout)
-	options := rdb.Options() // the copy's own
-	options.WriteTimeout, options.Addr, options.NodeAddress = original.WriteTimeout, e.public.Addr(), e.public.Addr()
-	rdb.AddHook(e.lease)
-	return rdb
+	return pool.copyAt(addr), pool, nil
 }
 
 // Addr is the address at which any client reaches the server through the tap.
 func (s *Session) Addr() (string, error) {
-	e, err := s.endpoint(0)
-	if err != nil {
-		return "", err
-	}
-	return e.public.Addr(), nil
+	s.meet()
+	s.clients.Lock()
+	defer s.clients.Unlock()
+	addr, _, err := s.reach(testRole, false)
+	return addr, err
 }
 
-// Client returns a client through the tap: the same one, until it is closed.
+// Client returns a client through the tap: the same one, until it is closed or retired.
 func (s *Session) Client() (*redis.Client, error) {
-	e, err := s.endpoint(0)
-	if err != nil {
-		return nil, err
-	}
+	s.meet()
 	s.clients.Lock()
 	defer s.clients.Unlock()
-	if s.clientBase != e.base {
-		s.client, s.clientBase = e.client(), e.base
-	}
-	return s.client, nil
+	_, _, err := s.reach(testRole, true)
+	return s.own, err
 }
 
-// closeEndpoints keeps the fixture's own pool for the next test, if this test
-// left it as it found it and holds no part of it. Whatever was built on Client
-// may close it late, and no hook sees that.
-func (s *Session) closeEndpoints() {
+// retireClients has new clients made in place of those for which stale is true.
+func (s *Session) retireClients(stale func(*baseClient) bool) {
 	s.clients.Lock()
 	defer s.clients.Unlock()
-	for owner, e := range s.endpoints {
-		e.lease.ended.Store(true)
-		e.public.Close()
-		if owner == 0 && s.config.Client == nil && e.base != nil && s.clientBase != e.base && e.lease.active.Load() == 0 && s.unaltered(e.base) {
-			s.warm = e.base
-		} else {
-			e.base.close()
+	for role, pool := range s.pools {
+		if stale(pool) {
+			s.retired = append(s.retired, pool)
+			delete(s.pools, role)
 		}
 	}
+	for len(s.retired) > maxRetired { // a service that was built once holds one of the first
+		s.retired[maxRetired/2].close()
+		s.retired = slices.Delete(s.retired, maxRetired/2, maxRetired/2+1)
+	}
 }
 
-// prepareClient opens the next test's port ahead of time, if this test used one.
-func (s *Session) prepareClient() bool {
-	var err error
-	if s.port == nil && len(s.endpoints) > 0 {
-		s.port, err = s.tap.Listen(0, 0)
-	}
-	return err == nil
-}
-
-func (s *Session) unaltered(base *baseClient) bool {
-	if stats := base.rdb.PoolStats(); stats.TotalConns != stats.IdleConns || stats.PubSubStats.Active > 0 {
-		return false
-	}
+// caches reports whether a client keeps values, and so would hear of a change by the fixture too late.
+func (s *Session) caches(pool *baseClient) bool {
 	s.tap.Mu.Lock()
 	defer s.tap.Mu.Unlock()
-	for _, c := range s.tap.Conns() {
-		if c.Port == base.port && (c.Altered || c.Muted() || c.Multi != nil || c.Watches != nil) {
-			return false
-		}
-	}
-	return true
+	return slices.ContainsFunc(s.tap.Conns(), func(c *tap.Conn) bool { return c.Port == pool.port && c.Tracking })
 }
 
-// lease is the hook that stops a test's copies of a client when the test ends.
-type lease struct {
-	active atomic.Int32
-	ended  atomic.Bool
+// poolAt finds the client of ours that a port belongs to, if any.
+func (s *Session) poolAt(port *tap.Port) *baseClient {
+	s.clients.Lock()
+	defer s.clients.Unlock()
+	if pool := s.pools[tap.Role{Owner: port.Owner, Lent: port.Lent}]; pool != nil && pool.port == port {
+		return pool
+	}
+	if i := slices.IndexFunc(s.retired, func(pool *baseClient) bool { return pool.port == port }); i >= 0 {
+		return s.retired[i]
+	}
+	return nil
 }
 
-var errLeaseEnded = fmt.Errorf("redisatom: this client's test has ended: %w", redis.ErrClosed)
-
-func (l *lease) during(send func() error, cmds ...redis.Cmder) error {
-	l.active.Add(1)
-	defer l.active.Add(-1)
-	if !l.ended.Load() {
-		return send()
+// closeClients ends all that the test was given.
+func (s *Session) closeClients() {
+	s.clients.Lock()
+	defer s.clients.Unlock()
+	for _, port := range s.ports {
+		port.Close()
 	}
-	for _, cmd := range cmds {
-		cmd.SetErr(errLeaseEnded)
+	for _, pool := range s.pools {
+		pool.close()
 	}
-	return errLeaseEnded
-}
-
-func (l *lease) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (l *lease) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		return l.during(func() error { return next(ctx, cmd) }, cmd)
+	for _, pool := range s.retired {
+		pool.close()
 	}
 }
 
-func (l *lease) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return func(ctx context.Context, cmds []redis.Cmder) error {
-		return l.during(func() error { return next(ctx, cmds) }, cmds...)
+// prepareClient gives the next test a port and a connected client ahead of time, if this test used them.
+func (s *Session) prepareClient() (err error) {
+	if s.port == nil && len(s.ports) > 0 {
+		s.port, err = s.tap.Listen(testRole)
 	}
+	if err != nil || s.warm != nil || s.pools[operationRole] == nil || s.config.Client != nil {
+		return err
+	}
+	if s.warm, err = s.newBaseClient(*s.options, 0, operationRole); err != nil {
+		return err
+	}
+	return s.warm.rdb.Ping(context.Background()).Err()
 }

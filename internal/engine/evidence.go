@@ -35,6 +35,7 @@ func (r *run) findScripts() {
 				script.SHA1 = command.SHA(script.Source)
 			}
 		}
+		script.Prelude = r.s.remote != nil && !st.forbidden && script.Source != ""
 		r.ev.Scripts = append(r.ev.Scripts, script)
 	}
 }
@@ -74,6 +75,7 @@ func (r *run) collect() {
 		r.doubt("%s", doubt)
 	}
 	slices.Sort(ev.Dirty)
+	r.doubtRefusals()
 	r.describeClient()
 	r.resolveTransactions(open)
 	r.attribute()
@@ -124,13 +126,14 @@ var passwordHash = regexp.MustCompile(` ?#[0-9a-f]{64}`)
 func (r *run) describeClient() {
 	client := &r.ev.Client
 	client.ACL = passwordHash.ReplaceAllString(r.s.facts.acl[client.User], "")
+	if state, rules, _ := strings.Cut(client.ACL, " "); client.User == "default" && r.s.locked() {
+		client.ACL = state + " nopass " + rules
+	}
 	if r.client == nil {
 		return
 	}
-	r.s.clients.Lock()
-	defer r.s.clients.Unlock()
-	if e := r.s.endpoints[r.client.Port.Owner]; e != nil && e.base != nil && e.base.port == r.client.Port {
-		o := e.base.rdb.Options()
+	if pool := r.s.poolAt(r.client.Port); pool != nil {
+		o := pool.rdb.Options()
 		client.Library = "go-redis " + redis.Version()
 		client.Retry = &probe.Retry{Max: o.MaxRetries, MinBackoff: o.MinRetryBackoff, MaxBackoff: o.MaxRetryBackoff, ReadTimeout: o.ReadTimeout}
 	}
@@ -177,8 +180,11 @@ func (r *run) attribute() {
 	}
 	owner, ours := -1, true
 	for i, line := range r.lines {
+		if line.byModule {
+			continue
+		}
 		if !line.byScript {
-			if !table.MayWrite(line.name) && !command.IsScript(line.name) {
+			if !table.MayWrite(line.name, line.args) && !command.IsScript(line.name) {
 				continue
 			}
 			if id := identity(line.args); i+1 < len(r.lines) && r.lines[i+1].byScript {
@@ -187,7 +193,7 @@ func (r *run) attribute() {
 				owner, ours = claim(id, refused, ran)
 			}
 		}
-		write := table[line.name].Write || command.IsPublish(line.name)
+		write := table.Spec(line.name, line.args).Write || command.IsPublish(line.name)
 		keys, _ := r.s.names(line.db, line.name, line.args)
 		switch {
 		case !ours && write:

@@ -57,9 +57,9 @@ func (s *Session) rejects(f inject.Fault) string {
 	case f.Kind >= inject.DenyCommand:
 		return "it would change a URL server for everybody"
 	case f.Kind == inject.Write:
-		return s.forbids(command.Name(f.Args), f.Args)
+		return s.remote.guard.Refuses(command.Name(f.Args), f.Args)
 	case f.Kind == inject.Expire:
-		return s.forbids("DEL", []string{"DEL", f.Args[0]})
+		return s.remote.guard.Refuses("DEL", []string{"DEL", f.Args[0]})
 	}
 	return ""
 }
@@ -229,6 +229,11 @@ func (w *wire) apply(f inject.Fault) ([]probe.Change, error) {
 // rival runs a command as another client.
 func (s *Session) rival(args []string) ([]probe.Change, error) {
 	name := command.Name(args)
+	if s.remote != nil { // a script of the rival's stays inside the prefix too
+		if confined := s.remote.guard.Substitute(name, args); confined != nil {
+			args = confined
+		}
+	}
 	t := touched{all: command.IsScript(name)}
 	s.touch(&t, s.home, name, args)
 	s.selectDB(s.home)

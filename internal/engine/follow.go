@@ -13,10 +13,9 @@ import (
 // follow notes what an answered request did to the server beside its keys.
 func (s *Session) follow(req *tap.Request) {
 	failed := req.Reply.IsError()
-	s.leftovers.settle(req)
 	switch sub := req.Name; {
 	case (sub == "EVAL" || sub == "EVAL_RO") && len(req.Args) > 1:
-		s.learnScript(req, req.Args[1], countsItsKeys(req.Args) && (!failed || ranAndFailed(req)))
+		s.learnScript(req, req.Args[1], command.CountsItsKeys(req.Args) && (!failed || ranAndFailed(req)))
 	case sub == "SCRIPT" && !failed && command.Upper(req.Args, 1) == "LOAD" && len(req.Args) > 2:
 		s.learnScript(req, req.Args[2], !req.Queued)
 	case sub == "SCRIPT" && !failed && command.Upper(req.Args, 1) == "FLUSH":
@@ -29,6 +28,9 @@ func (s *Session) follow(req *tap.Request) {
 		s.paused = pause{}
 	case !failed && command.Reconfigures(req.Name, req.Args):
 		s.tainted = true
+		if setsDefaultPassword(req.Name, req.Args) {
+			s.ownPassword.Store(true)
+		}
 		if command.Upper(req.Args, 1) == "PAUSE" && len(req.Args) > 2 {
 			length, _ := time.ParseDuration(req.Args[2] + "ms")
 			if s.paused.writes = time.Now().Add(length); command.Upper(req.Args, 3) != "WRITE" {
@@ -39,7 +41,11 @@ func (s *Session) follow(req *tap.Request) {
 			s.setup = append(s.setup, req.Args)
 		}
 	}
-	if s.run == nil && s.tap.Table.MayWrite(req.Name) {
+	// What a module keeps beside the keys, such as an index, a flush may drop or leave.
+	if spec := s.tap.Table.Spec(req.Name, req.Args); !failed && spec.Foreign && len(spec.Keys) == 0 {
+		s.tainted, s.setup = true, append(s.setup, req.Args)
+	}
+	if s.run == nil && s.tap.Table.MayWrite(req.Name, req.Args) {
 		s.strayed.Store(true)
 	}
 	// Valkey's scripts stay broken after a cross-slot failure in one of them.
@@ -74,12 +80,16 @@ func ranAndFailed(req *tap.Request) bool {
 func (s *Session) learnScript(req *tap.Request, source string, cached bool) {
 	sha := command.SHA(source)
 	if cached && !req.Queued {
-		delete(s.leftovers.hidden, sha)
+		delete(s.leftovers, sha)
 	}
 	s.scripts[sha] = cachedScript{source, cached || s.scripts[sha].cached}
-	if s.remote != nil {
-		remoteScripts.Store(sha, source)
-	}
+}
+
+// scriptSource is the text of a script that has crossed the tap, or empty.
+func (s *Session) scriptSource(sha string) string {
+	s.tap.Mu.Lock()
+	defer s.tap.Mu.Unlock()
+	return s.scripts[sha].source
 }
 
 // loadScripts lists the requests that warm a cache as the test has. The caller holds tap.Mu.
@@ -105,7 +115,7 @@ func (s *Session) adopt(requests [][]string) error {
 // libraries maps each function to its library's text.
 func (s *Session) libraries() map[string]string {
 	sources := map[string]string{}
-	if s.facts.features.Deadlines { // both came with 7.0
+	if s.facts.features.Functions {
 		for library := range s.control.Do("FUNCTION", "LIST", "WITHCODE").All() {
 			for function := range library.Field("functions").All() {
 				sources[strings.ToLower(function.Field("name").Text())] = library.Field("library_code").Text()

@@ -111,8 +111,10 @@ func (m *mirror) agrees(counts map[int]keyspace.Counts) bool {
 // touched is the keys that writes have named since the last look.
 type touched struct {
 	names map[string]bool
-	all   bool                // a write may have reached other keys
-	seen  map[string]foreseen // with the status
+	all   bool // a write may have reached other keys
+	// writes is how far the commands that were seen can have moved the server's count of writes, or -1 for any.
+	writes int
+	seen   map[string]foreseen // with the status
 }
 
 func (t *touched) add(names ...string) {
@@ -122,6 +124,16 @@ func (t *touched) add(names ...string) {
 	for _, name := range names {
 		t.names[name] = true
 	}
+}
+
+// explains reports whether the commands that were seen account for the writes
+// that the server counted. Removing a range counts once for each item.
+func (t *touched) explains(counted int64, changes []probe.Change) bool {
+	most := t.writes
+	for i := 0; t.writes > 0 && i < len(changes); i++ {
+		most += max(keyspace.Value(changes[i].Before).Len()-keyspace.Value(changes[i].After).Len(), 0)
+	}
+	return t.writes < 0 || counted >= 0 && counted <= int64(most)
 }
 
 var errMoving = errors.New("another client wrote while the keys were being read")
@@ -142,7 +154,8 @@ func (s *Session) refresh(st status, t touched) (changes []probe.Change, err err
 	if m.now, m.looked = st.now, time.Now(); s.current(st) && len(t.names) == 0 && !t.all {
 		return nil, nil
 	}
-	all := t.all || s.remote != nil || m.writes < 0 || len(t.names) == 0 && st.writes != m.writes
+	counted := st.writes - m.writes
+	all := t.all || s.remote != nil || m.writes < 0
 	m.forget()
 	if !all {
 		byDB := map[int][]string{}
@@ -154,7 +167,7 @@ func (s *Session) refresh(st status, t touched) (changes []probe.Change, err err
 				changes = append(changes, change)
 			}
 		}
-		if len(byDB) == 0 && m.agrees(st.counts) {
+		if len(byDB) == 0 && m.agrees(st.counts) && t.explains(counted, changes) {
 			m.writes = st.writes
 			return changes, nil
 		}
@@ -172,7 +185,7 @@ func (s *Session) refresh(st status, t touched) (changes []probe.Change, err err
 		writes, counts := keyspace.Writes(s.control.Receive()), keyspace.ParseCounts(s.control.Receive())
 		if err != nil {
 			return changes, err
-		} else if writes == st.writes && m.agrees(counts) {
+		} else if writes == st.writes && m.agrees(counts) && t.explains(counted, changes) {
 			m.writes = writes
 			return changes, nil
 		}

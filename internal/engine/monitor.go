@@ -20,6 +20,7 @@ type monitor struct {
 type executed struct {
 	db       int
 	byScript bool
+	byModule bool // as a part of one of its own commands
 	name     string
 	args     []string
 }
@@ -29,8 +30,9 @@ func (m *monitor) add(frame resp.Reply) {
 	origin, quoted, _ := strings.Cut(rest, `] "`)
 	number, client, _ := strings.Cut(origin, " ")
 	db, _ := strconv.Atoi(number)
+	_, port, _ := strings.Cut(client, ":") // a module's client has none
 	if args, err := resp.SplitArgs(`"` + quoted); err == nil {
-		m.lines = append(m.lines, executed{db, client == "lua", command.Name(args), args})
+		m.lines = append(m.lines, executed{db, client == "lua", client != "lua" && (port == "" || port == "0"), command.Name(args), args})
 	}
 }
 
@@ -86,9 +88,12 @@ func (s *Session) names(db int, name string, args []string) (names []string, com
 
 // touch adds the keys that a command may have written.
 func (s *Session) touch(t *touched, db int, name string, args []string) {
-	if s.tap.Table[name].Write {
+	if spec := s.tap.Table.Spec(name, args); spec.Write || spec.Foreign {
 		names, complete := s.names(db, name, args)
 		t.add(names...)
-		t.all = t.all || !complete || strings.HasPrefix(name, "TS.") // a time series feeds others by its rules
+		t.all = t.all || !complete
+	}
+	if t.writes += s.tap.Table.MostWrites(name, args); name == "EXEC" && !s.facts.features.Functions {
+		t.writes++ // 6.2 counts the block too
 	}
 }

@@ -1,12 +1,10 @@
 package engine
 
 import (
-	"cmp"
 	"fmt"
 	"net"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -38,6 +36,8 @@ type node struct {
 	warm      *baseClient
 	port      *tap.Port // unused, for the next test
 
+	ownPassword atomic.Bool // the test has changed how the default user logs in
+
 	tenant atomic.Pointer[Session]
 	dials  atomic.Int64 // connections that we opened since the counters were reset
 	writes int64        // the server's count of writes when it was last emptied
@@ -45,17 +45,10 @@ type node struct {
 	begun  time.Time    // and ours
 }
 
-// facts is what a server says of itself.
-type facts struct {
-	server   probe.Server
-	features keyspace.Features
-	acl      map[string]string // rules by user, passwords' hashes included
-}
-
 var tables sync.Map // command.Table by server.Source
 
 func newNode(source server.Source) (*node, error) {
-	n := &node{source: source}
+	n := &node{source: source, leftovers: leftovers{}}
 	n.tap = &tap.Tap{Router: n, Dial: n.dial, User: "default"}
 	if source.Cluster {
 		n.tap.Announced = server.AnnouncedPort
@@ -73,6 +66,7 @@ func newNode(source server.Source) (*node, error) {
 	}
 	tables.Store(source, table)
 	n.tap.Table, _ = table.(command.Table)
+	n.tap.PushesWhenQuiet = n.facts.pushesWhenQuiet
 	return n, nil
 }
 
@@ -137,7 +131,7 @@ func (n *node) clean(keys probe.State, scripts, functions bool) bool {
 	if scripts {
 		send("SCRIPT", "FLUSH")
 	}
-	if functions && n.facts.features.Deadlines { // both came with 7.0
+	if functions && n.facts.features.Functions {
 		send("FUNCTION", "FLUSH")
 	}
 	send("CLIENT", "KILL", "TYPE", "pubsub")
@@ -189,10 +183,12 @@ func (n *node) dial() (net.Conn, error) {
 	process := n.process.Load()
 	n.dials.Add(1)
 	nc, err := process.Dial()
-	if err == nil && process.Locked {
-		return greet(nc, []string{"AUTH", "default", process.Password})
+	if err != nil || !n.locked() {
+		return nc, err
 	}
-	return nc, err
+	c := resp.NewConn(nc, patience)
+	c.Do("AUTH", "default", process.Password) // a user that the test has switched off stays logged out
+	return greet(nc)
 }
 
 // greet runs requests on a new connection before it is handed on.
@@ -210,11 +206,15 @@ func greet(nc net.Conn, requests ...[]string) (net.Conn, error) {
 
 // Route hands requests to the test that has the server.
 func (n *node) Route(c *tap.Conn, batch []*tap.Request) {
-	// A batch that was read just before its test ended is not the next test's.
-	if s := n.tenant.Load(); s != nil && !c.Port.Closed() {
-		s.route(c, batch)
-	} else {
+	switch s := n.tenant.Load(); {
+	case c.Port.Closed(): // a batch that was read just before its test ended is not the next test's
 		c.Close(false)
+	case s == nil && slices.ContainsFunc(batch, func(req *tap.Request) bool { return !command.IsHandshake(req.Name, req.Args) }):
+		c.Close(false)
+	case s == nil: // the next test's client connects
+		c.Send(batch...)
+	default:
+		s.route(c, batch)
 	}
 }
 
@@ -223,46 +223,4 @@ func (n *node) Settled(req *tap.Request) {
 	if s := n.tenant.Load(); s != nil {
 		s.settled(req)
 	}
-}
-
-// describe asks a server about itself, and leaves out what it will not tell.
-func describe(n *node) facts {
-	c := n.control
-	settings := []string{"save", "appendonly", "maxmemory", "maxmemory-policy", "lua-time-limit"}
-	c.Send("HELLO", "2")
-	c.Send("ACL", "LIST")
-	for _, name := range settings {
-		c.Send("CONFIG", "GET", name)
-	}
-	hello, users := c.Receive(), c.Receive()
-	config := map[string]resp.Reply{}
-	for _, name := range settings {
-		config[name] = c.Receive().Item(1)
-	}
-	f := facts{acl: map[string]string{}, server: probe.Server{
-		Product: hello.Field("server").Text(), Version: hello.Field("version").Text(),
-		Image: n.source.Image, Cluster: hello.Field("mode").Text() == "cluster", Shared: n.remote != nil,
-		MaxMemory: config["maxmemory"].Int(), MaxMemoryPolicy: config["maxmemory-policy"].Text(),
-		ScriptTimeLimit: time.Duration(config["lua-time-limit"].Int()) * time.Millisecond,
-	}}
-	f.features = keyspace.FeaturesOf(f.server.Product, f.server.Version)
-	var persistence []string
-	if config["save"].Text() != "" {
-		persistence = append(persistence, "rdb")
-	}
-	if config["appendonly"].Text() == "yes" {
-		persistence = append(persistence, "aof")
-	}
-	if config["save"] != "" {
-		f.server.Persistence = cmp.Or(strings.Join(persistence, "+"), "none")
-	}
-	for module := range hello.Field("modules").All() {
-		f.server.Modules = append(f.server.Modules, module.Field("name").Text()+" "+module.Field("ver").Text())
-	}
-	slices.Sort(f.server.Modules)
-	for _, line := range users.Strings() {
-		name, rules, _ := strings.Cut(strings.TrimPrefix(line, "user "), " ")
-		f.acl[name] = rules
-	}
-	return f
 }

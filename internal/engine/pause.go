@@ -11,15 +11,14 @@ import (
 	"github.com/redisatom/redisatom/probe"
 )
 
-// pause stops monitoring and brings the mirror up to date. It returns the
-// operation's changes since the last pause. The caller has the turn.
-func (r *run) pause(likely guesses) (own []probe.Change, err error) {
+// pause stops monitoring and brings the mirror up to date. The caller has the turn.
+func (r *run) pause(likely guesses) error {
 	s := r.s
 	if s.broken != nil {
-		return nil, s.broken
+		return s.broken
 	}
-	if !s.tap.Quiesce(r.ctx.Done()) && !s.quiesce(time.Second) || !s.ready(false) {
-		return nil, s.breakDown(errStuck)
+	if !r.drain() && !s.quiesce(time.Second) || !s.ready(false) {
+		return s.breakDown(errStuck)
 	}
 	r.noteOutsiders()
 	asked := time.Now()
@@ -41,7 +40,7 @@ func (r *run) pause(likely guesses) (own []probe.Change, err error) {
 	changes, err := s.refresh(r.last, t)
 	r.remember(changes)
 	s.noteCreated(changes)
-	var expired []probe.Change
+	var own, expired []probe.Change
 	read := r.last.now + time.Since(asked).Milliseconds() + 2 // keys go on expiring while they are read
 	for _, c := range changes {
 		before, after, now := keyspace.Value(c.Before), keyspace.Value(c.After), read
@@ -54,11 +53,12 @@ func (r *run) pause(likely guesses) (own []probe.Change, err error) {
 			own = append(own, c)
 		}
 	}
+	r.own = append(r.own, own...)
 	r.noteIntervention("its TTL ran out", expired)
 	if s.remote != nil {
 		r.noteUnexplained(own, t)
 	}
-	return own, s.checked(err)
+	return s.checked(err)
 }
 
 // noteUnexplained finds the writes on a URL server that came while a request of
@@ -121,12 +121,12 @@ func (r *run) noteIntervention(cause string, changes []probe.Change) {
 }
 
 // between runs f with the operation's requests held back and the mirror current.
-func (r *run) between(f func(own []probe.Change) error) error {
-	own, err := r.pause(nil) // a wrong guess would count among the run's errors
+func (r *run) between(f func() error) error {
+	err := r.pause(nil) // a wrong guess would count among the run's errors
 	if err != nil {
 		r.doubt("the state could not be read: %v", err)
 	} else {
-		err = r.s.checked(f(own))
+		err = r.s.checked(f())
 	}
 	r.resume()
 	return err
@@ -134,7 +134,7 @@ func (r *run) between(f func(own []probe.Change) error) error {
 
 // intervene makes a change that is not the operation's. The caller has the turn.
 func (r *run) intervene(cause string, change func() ([]probe.Change, error)) error {
-	return r.between(func([]probe.Change) error {
+	return r.between(func() error {
 		changes, err := change()
 		r.remember(changes)
 		r.noteIntervention(cause, changes)

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"encoding/hex"
 	"errors"
 	"slices"
 	"strconv"
@@ -22,7 +23,7 @@ import (
 const distinctive = 8
 
 // scrub replaces each secret in s, also as a server or a formatter repeats it:
-// on one line, escaped, or cut short.
+// on one line, escaped, percent-encoded, or cut short.
 func scrub(s string, secrets []string) string {
 	for _, secret := range secrets {
 		quoted := strconv.Quote(secret)
@@ -44,23 +45,30 @@ func scrubForm(s, secret string) string {
 		return i >= 0 && i < len(s) && (unicode.IsLetter(rune(s[i])) || unicode.IsDigit(rune(s[i]))) && s[i] < utf8.RuneSelf
 	}
 	var out strings.Builder
-	head, done := secret[:min(len(secret), distinctive)], 0
-	for from := 0; head != ""; {
-		i := strings.Index(s[from:], head)
-		if i < 0 {
-			break
-		}
-		start := from + i
-		from = start + len(head)
-		for from < len(s) && from-start < len(secret) && s[from] == secret[from-start] {
-			from++
-		}
-		if len(secret) >= distinctive || !inWord(start-1) && !inWord(from) {
+	done := 0
+	for start := 0; start < len(s) && secret != ""; start++ {
+		end, matched := spelt(s, start, secret)
+		if matched >= distinctive || matched == len(secret) && !inWord(start-1) && !inWord(end) {
 			out.WriteString(s[done:start] + command.Redacted)
-			done = from
+			done, start = end, end-1
 		}
 	}
 	return out.String() + s[done:]
+}
+
+// spelt measures how much of secret s has from start on, with each byte as it is or as a URL encodes it.
+func spelt(s string, start int, secret string) (end, matched int) {
+	for end = start; end < len(s) && matched < len(secret); matched++ {
+		switch want := secret[matched]; {
+		case s[end] == '%' && end+3 <= len(s) && strings.EqualFold(s[end+1:end+3], hex.EncodeToString([]byte{want})):
+			end += 3
+		case s[end] == want, s[end] == '+' && want == ' ':
+			end++
+		default:
+			return end, matched
+		}
+	}
+	return end, matched
 }
 
 // scrubbed is an error whose text held a password.

@@ -17,8 +17,10 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/confine"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/resp"
+	"github.com/redisatom/redisatom/internal/server"
 	"github.com/redisatom/redisatom/internal/tap"
 )
 
@@ -26,6 +28,7 @@ import (
 type remote struct {
 	options *redis.Options
 	claim   string // the server, database and prefix
+	guard   *confine.Guard
 
 	// tracker hears of every write under the prefix, whoever made it. It is
 	// nil where the server does not allow CLIENT TRACKING.
@@ -35,15 +38,10 @@ type remote struct {
 	flushed     bool // somebody emptied a database; the server does not say which
 }
 
-var (
-	// remoteScripts holds each script's text by SHA1, because a server that
-	// keeps its cache between tests is sent the text only once.
-	remoteScripts sync.Map
-	claims        struct {
-		sync.Mutex
-		held []string
-	}
-)
+var claims struct {
+	sync.Mutex
+	held []string
+}
 
 func parseURL(raw string) (*redis.Options, error) {
 	// The error's text would show the password, and a # would make a host of its first part.
@@ -58,8 +56,8 @@ func parseURL(raw string) (*redis.Options, error) {
 }
 
 func openRemote(config Config, client *redis.Options) (*Session, error) {
-	if config.Image != "" || config.Binary != "" || config.Cluster {
-		return nil, errors.New("URL cannot be combined with Image, Binary or Cluster")
+	if config.Image != "" || config.Binary != "" || config.Cluster || config.Env != nil {
+		return nil, errors.New("URL cannot be combined with Image, Binary, Env or Cluster")
 	}
 	options, err := parseURL(config.URL)
 	if err != nil {
@@ -109,7 +107,11 @@ func (n *node) checkRemote(prefix string) error {
 	if n.facts.server.Cluster {
 		return errors.New("it is a cluster node, and URL takes only a standalone server")
 	}
-	n.tap.Table = command.Parse(commands)
+	if err := server.CheckVersion(n.facts.server.Version); err != nil {
+		return fmt.Errorf("it %w", err)
+	}
+	n.tap.Table, n.tap.PushesWhenQuiet = command.Parse(commands), n.facts.pushesWhenQuiet
+	n.remote.guard = confine.New(n.tap.Table, prefix, n.selected)
 	keys, err := keyspace.Scan(n.control, prefix)
 	if len(keys) > 0 {
 		return fmt.Errorf("prefix %q already has %d keys, which the fixture would remove: choose an unused one", prefix, len(keys))
@@ -150,7 +152,9 @@ func (r *remote) dial() (net.Conn, error) {
 	if o.DB != 0 {
 		requests = append(requests, []string{"SELECT", strconv.Itoa(o.DB)})
 	}
-	if nc, err = greet(nc, requests...); err != nil {
+	if nc, err = greet(nc, requests...); err != nil && strings.Contains(err.Error(), "unknown command") {
+		return nil, errors.New("it does not know HELLO, and 6.2 or later is needed")
+	} else if err != nil {
 		return nil, errors.New(scrub(err.Error(), []string{o.Password}))
 	}
 	return nc, nil
@@ -238,11 +242,7 @@ func (s *Session) closeRemote() error {
 	err := s.connectRemote() // the old connection may have timed out
 	if err == nil {
 		defer s.control.Close()
-		var keys []string
-		keys, err = keyspace.Scan(s.control, s.config.Prefix)
-		for chunk := range slices.Chunk(keys, 1000) {
-			err = errors.Join(err, s.control.Run(append([]string{"UNLINK"}, chunk...)))
-		}
+		err = keyspace.Unlink(s.control, s.config.Prefix)
 	}
 	if err != nil {
 		return fmt.Errorf("remove the keys under %q: %w", s.config.Prefix, err)

@@ -117,7 +117,7 @@ func (p *replay) run(last int) (copies map[int]copyRun, err error) {
 			}
 			spare.unwatch()
 			copies[i] = copyRun{reply, p.calls(spare, spare.monitor.take())}
-		case p.table[name].Write:
+		case p.table.Spec(name, args).Write:
 			c.become(step.DB, p.sent[i].login)
 			if p.table.Blocks(name, args) { // inside MULTI it answers at once
 				_ = c.Run([]string{"MULTI"}, args, []string{"EXEC"})
@@ -196,7 +196,7 @@ func (p *replay) calls(spare *Session, lines []executed) (calls []copyCall) {
 			call.name, args = lines[i-2].name, lines[i-2].args
 		}
 		call.keys, _ = spare.names(line.db, command.Name(args), args)
-		call.write = p.table.MayWrite(command.Name(args))
+		call.write = p.table.MayWrite(command.Name(args), args)
 		calls, from = append(calls, call), i+1
 	}
 	return calls

@@ -103,13 +103,14 @@ type resends struct {
 	earlier map[string]bool // the keys that the operation had changed before them
 	wrote   bool            // it had changed any, or may have changed one and changed it back
 	lines   int
+	own     int // how many changes of its own the run had seen before them
 	lost    bool
 }
 
 func (w *wire) noteResend(st *step) {
 	r := w.r
 	if st.write && len(r.conns) > 1 && len(w.held) == 0 && r.overtakes(st) {
-		r.s.tap.Quiesce(r.ctx.Done())
+		r.drain()
 	}
 	previous := r.earlier(st)
 	if previous == nil && len(r.conns) > 1 {
@@ -128,12 +129,12 @@ func (w *wire) noteResend(st *step) {
 	case w.resends == nil:
 		w.flush()
 		w.resends = &resends{}
-		_ = r.between(func([]probe.Change) error { // between has noted the doubt
+		_ = r.between(func() error { // between has noted the doubt
 			w.resends.earlier = r.ownChanges()
 			w.resends.wrote = len(w.resends.earlier) > 0 || r.wroteAKeyTwice()
 			return nil
 		})
-		w.resends.lines = len(r.lines)
+		w.resends.lines, w.resends.own = len(r.lines), len(r.own)
 		// A real client waits before it sends again, and a script may read the clock.
 		if strings.Contains(strings.ToUpper(r.s.scriptSource(st.script)), "TIME") {
 			time.Sleep(2 * time.Millisecond)
@@ -181,7 +182,7 @@ func (r *run) wroteAKeyTwice() bool {
 	}
 	return slices.ContainsFunc(r.lines, func(line executed) bool {
 		keys, _ := r.s.names(line.db, line.name, line.args)
-		return r.s.tap.Table[line.name].Write && again(keys)
+		return r.s.tap.Table.Spec(line.name, line.args).Write && again(keys)
 	})
 }
 
@@ -199,13 +200,17 @@ func (w *wire) closeResends() {
 		case <-time.After(20 * time.Millisecond):
 		}
 	}
-	_ = r.between(func(own []probe.Change) error {
+	_ = r.between(func() error {
 		again := map[string]bool{}
 		readsTTL := slices.ContainsFunc(r.lines[group.lines:], func(line executed) bool { return command.ReadsTTL(line.name) })
-		for _, c := range own {
+		for _, c := range r.own[group.own:] {
 			before, after := keyspace.Value(c.Before), keyspace.Value(c.After)
-			// After an error, a retry may well be the first to write.
-			if (!before.SameContent(after) || readsTTL && keyspace.Extended(before, after, time.Since(r.start))) && (group.earlier[c.Key] || group.lost && group.wrote) {
+			switch {
+			case !group.earlier[c.Key] && (!group.lost || !group.wrote): // after an error, a retry may well be the first to write
+			case before.Opaque() && after.Opaque() && !before.SameContent(after):
+				r.doubt("a request was sent again and changed the DUMP of key %s, a %s, which does not tell whether its data changed",
+					keyspace.Label(c.Key), c.After.Type())
+			case !before.SameContent(after), readsTTL && keyspace.Extended(before, after, time.Since(r.start)):
 				again[c.Key] = true
 			}
 		}

@@ -66,6 +66,9 @@ func (s *Session) forward(c *tap.Conn, part, batch []*tap.Request) *loss {
 		return nil
 	}
 	s.hideLeftovers(c, part)
+	for i := 0; s.locked() && i < len(part); i++ {
+		s.hideLock(part[i])
+	}
 	r := s.run
 	if r == nil {
 		for i := 0; s.remote != nil && i < len(part); i++ {
@@ -109,12 +112,7 @@ func (w *wire) take(st *step) {
 		w.strike(st)
 	}
 	if !w.cut() {
-		if r.s.remote != nil {
-			if reason := r.s.guard(st.req); reason != "" {
-				st.forbidden = true
-				r.doubt("a request was kept from the URL server: %s", reason)
-			}
-		}
+		st.forbidden = r.s.remote != nil && !r.s.guard(st.req)
 		w.noteResend(st)
 		w.held = append(w.held, st.req)
 		if r.s.tap.Table.Blocks(st.req.Name, st.req.Args) && !st.inMulti {
@@ -141,7 +139,7 @@ func (r *run) newStep(req *tap.Request, batch []*tap.Request) *step {
 	}
 	st := &step{
 		req: req, conn: track.number, head: batch[0], pipeline: track.pipelineOf(batch), script: scriptID(req.Name, req.Args),
-		inMulti: track.inMulti && !tap.EndsMulti(req.Name), write: r.s.tap.Table.MayWrite(req.Name),
+		inMulti: track.inMulti && !tap.EndsMulti(req.Name), write: r.s.tap.Table.MayWrite(req.Name, req.Args),
 	}
 	st.handshake = !st.inMulti && command.IsHandshake(req.Name, req.Args)
 	st.keys, _ = r.s.tap.Table.Keys(req.Name, req.Args)
@@ -210,8 +208,11 @@ func (s *Session) settled(req *tap.Request) {
 			}
 		}
 	}
-	if req.Reply != "" && req.Override == "" {
+	if req.Reply != "" && !req.Refused {
 		s.follow(req)
+	}
+	if s.run == nil && !req.Refused {
+		s.noteLate(req)
 	}
 }
 
@@ -248,7 +249,7 @@ type Point struct {
 // Read returns the keys as they are now.
 func (p *Point) Read(names map[string]bool) (state probe.State) {
 	p.wire.pauseFor(func(r *run) {
-		_ = r.between(func([]probe.Change) error { // between has noted the doubt
+		_ = r.between(func() error { // between has noted the doubt
 			state = r.s.mirror.state(names)
 			return nil
 		})

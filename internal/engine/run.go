@@ -8,6 +8,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -39,11 +40,13 @@ type run struct {
 	start time.Time
 	ev    *probe.Evidence
 
-	ctx       context.Context // ends when the watchdog stops the operation
-	stop      func()
-	grace     atomic.Int64 // time that faults have added to the watchdog's
-	schedule  *schedule
-	abandoned *baseClient // of an operation that the watchdog stopped
+	ctx      context.Context // ends when the watchdog stops the operation
+	stop     func()
+	grace    atomic.Int64 // time that faults have added to the watchdog's
+	schedule *schedule
+	// busyReplies counts the BUSY errors that drain has caused.
+	busyReplies atomic.Int32
+	abandoned   *baseClient // of an operation that the watchdog stopped
 
 	// These are guarded by the session's turn.
 	faults     []*armed
@@ -64,6 +67,9 @@ type run struct {
 	sent       []sent           // likewise, one a step
 	client     *tap.Conn        // that sent the last request
 	blocks     []*block
+	own        []probe.Change // the operation's changes, pause by pause
+	yielding   int            // how many calls of drain have given the turn up
+	resumed    sync.Cond      // is signalled as each takes it again
 
 	// These are guarded by tap.Mu; steps also by the turn.
 	steps    []*step
@@ -92,6 +98,7 @@ func (s *Session) record(plan Plan, schedule *schedule, operate func(*run)) *pro
 		s: s, plan: plan, ctx: ctx, stop: stop, schedule: schedule, ev: &probe.Evidence{ID: rand.Text()[:16]},
 		conns: map[*tap.Conn]*connTrack{}, original: probe.State{}, evalSHAs: map[string]*step{},
 	}
+	r.resumed.L = &s.turn
 	if err := r.begin(); err != nil {
 		r.doubt("the run could not start: %v", err)
 		return r.ev
@@ -197,7 +204,7 @@ type result struct {
 
 func (r *run) launch(op Op, owner int) *result {
 	res := &result{done: make(chan struct{})}
-	e, err := r.s.endpoint(owner)
+	rdb, pool, err := r.s.lend(owner)
 	if err == nil && op == nil {
 		err = errors.New("the operation is nil")
 	}
@@ -206,7 +213,7 @@ func (r *run) launch(op Op, owner int) *result {
 		close(res.done)
 		return res
 	}
-	res.base = e.base
+	res.base = pool
 	go func() {
 		defer close(res.done)
 		returned := false
@@ -217,7 +224,7 @@ func (r *run) launch(op Op, owner int) *result {
 				r.doubtInTime("the operation never returned: it called t.FailNow, t.Skip or runtime.Goexit")
 			}
 		}()
-		res.value, res.err = op(r.ctx, e.client())
+		res.value, res.err = op(r.ctx, rdb)
 		returned = true
 	}()
 	return res
@@ -260,7 +267,10 @@ func (r *run) end() {
 	s.tap.CloseIf(func(c *tap.Conn) bool { // a debugger can hold the whole server
 		return c.Debugging && r.conns[c] != nil
 	})
-	if _, err := r.pause(r.likelyWritten()); err != nil {
+	for r.drain(); r.yielding > 0; r.drain() {
+		r.resumed.Wait()
+	}
+	if err := r.pause(r.likelyWritten()); err != nil {
 		r.doubt("the state after the operation is unknown: %v%s", err, r.lastWords())
 	} else {
 		r.ev.After = probe.State{}
@@ -276,7 +286,27 @@ func (r *run) end() {
 	s.tap.Mu.Lock()
 	s.run = nil
 	s.tap.Mu.Unlock()
+	r.cleanPools()
 	s.tap.CloseIf(func(c *tap.Conn) bool { return c.Muted() || r.dirt(c) != "" })
+}
+
+// cleanPools takes the connections of our own clients out of MULTI and WATCH.
+// Closing them would not do, since on Windows go-redis hands a closed connection out again.
+func (r *run) cleanPools() {
+	for c := range r.conns {
+		r.s.tap.Mu.Lock()
+		dirt := r.dirt(c)
+		r.s.tap.Mu.Unlock()
+		if dirt == "" || r.s.poolAt(c.Port) == nil {
+			continue
+		}
+		if dirt == "MULTI" {
+			c.Send(c.Hidden("DISCARD"))
+		} else {
+			c.Send(c.Hidden("UNWATCH"))
+		}
+		r.s.quiesce(time.Second)
+	}
 }
 
 // lastWords names a request that explains why the server stopped.
@@ -296,8 +326,8 @@ func (r *run) letClientsFinish() {
 	s := r.s
 	s.clients.Lock()
 	foreign := false
-	for _, e := range s.endpoints {
-		foreign = foreign || e.public.Used()
+	for _, port := range s.ports {
+		foreign = foreign || port.Used()
 	}
 	s.clients.Unlock()
 	if foreign {

@@ -174,7 +174,7 @@ func (sc *schedule) park(r *run, req *tap.Request) *parked {
 	s, c := r.s, req.Conn
 	s.tap.Mu.Lock()
 	queued, db := c.Multi != nil && req.Name != "EXEC", c.DB
-	cold := s.remote == nil && strings.HasPrefix(req.Name, "EVALSHA") && !s.scripts[scriptID(req.Name, req.Args)].cached
+	cold := strings.HasPrefix(req.Name, "EVALSHA") && !s.scripts[scriptID(req.Name, req.Args)].cached
 	for _, watch := range c.Watches {
 		names, _ := s.names(watch.DB, watch.Name, watch.Args)
 		p.watched = append(p.watched, names...)

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -34,6 +35,7 @@ type Config struct {
 	Image, Binary, URL string
 	Prefix             string
 	Cluster            bool
+	Env                []string // for an image, as NAME=value
 	Client             func(*redis.Options)
 	Timeout            time.Duration
 }
@@ -42,6 +44,8 @@ type Config struct {
 type Session struct {
 	// Observe, if set, is given the evidence of each run.
 	Observe func(*probe.Evidence)
+	// Notice says why the server is not the one that the test would usually get, or is empty.
+	Notice string
 
 	*node
 	config  Config
@@ -50,10 +54,8 @@ type Session struct {
 
 	running sync.Mutex // one run at a time
 
-	clients    sync.Mutex
-	endpoints  map[int]*endpoint
-	client     *redis.Client
-	clientBase *baseClient
+	clients sync.Mutex
+	clientSet
 
 	// turn is held to send requests, and to use the control connection.
 	turn    sync.Mutex
@@ -74,6 +76,7 @@ type Session struct {
 	functions [][]string // and to the functions
 	tainted   bool       // it did what only a new server undoes
 	paused    pause
+	late      lateWrites
 }
 
 // pause is when the test's CLIENT PAUSE ends, for all commands and for writes.
@@ -90,14 +93,20 @@ func Open(config Config) (*Session, error) {
 	if config.URL != "" {
 		return openRemote(config, options)
 	}
-	source, err := server.Resolve(config.Image, config.Binary)
+	if config.Cluster && options.DB != 0 {
+		return nil, fmt.Errorf("a cluster has only database 0, and ClientOptions selects %d", options.DB)
+	}
+	source, notice, err := server.Resolve(server.Source{
+		Image: config.Image, Binary: config.Binary, Cluster: config.Cluster, Env: strings.Join(config.Env, "\x00"),
+	})
 	if err != nil {
 		return nil, err
 	}
-	if source.Cluster = config.Cluster; source.Cluster && options.DB != 0 {
-		return nil, fmt.Errorf("a cluster has only database 0, and ClientOptions selects %d", options.DB)
+	s, err := openSource(source, config, options, options.DB)
+	if err == nil {
+		s.Notice = notice
 	}
-	return openSource(source, config, options, options.DB)
+	return s, err
 }
 
 func openSource(source server.Source, config Config, options *redis.Options, home int) (*Session, error) {
@@ -116,7 +125,7 @@ func (n *node) admit(config Config, options *redis.Options, home int) *Session {
 	config.Timeout = cmp.Or(config.Timeout, DefaultTimeout)
 	s := &Session{
 		node: n, config: config, options: options, home: home,
-		endpoints: map[int]*endpoint{}, scripts: map[string]cachedScript{},
+		clientSet: clientSet{ports: map[int]*tap.Port{}, pools: map[tap.Role]*baseClient{}}, scripts: map[string]cachedScript{},
 		mirror: newMirror(n.writes, n.since),
 	}
 	s.mirror.looked = n.begun
@@ -125,7 +134,8 @@ func (n *node) admit(config Config, options *redis.Options, home int) *Session {
 	return s
 }
 
-// Close gives the server back, or stops it. On a URL server it removes the session's keys.
+// Close gives the server back, or stops it. On a URL server it removes the
+// session's keys. The error also names the writes that came after their runs.
 func (s *Session) Close() error {
 	s.turn.Lock()
 	if s.tenant.Load() != s {
@@ -138,24 +148,25 @@ func (s *Session) Close() error {
 	// The server may serve a blocked client after we have closed it.
 	blocked := slices.ContainsFunc(s.tap.Conns(), func(c *tap.Conn) bool { return len(c.Pending()) > 0 || c.Debugging })
 	reusable, functions := quiet && !blocked && !s.tainted, s.functions != nil
+	late := s.late.err()
 	s.tap.Mu.Unlock()
 	if !quiet && s.remote != nil {
 		_ = s.breakDown(errStuck) // which ends a script of ours
 	}
 	s.turn.Unlock()
 
-	s.closeEndpoints()
+	s.closeClients()
 	switch {
 	case s.remote != nil:
-		return s.closeRemote()
+		return errors.Join(late, s.closeRemote())
 	case reusable:
 		recycle(s.node, func() bool {
-			return s.clean(s.mirror.values, !s.keepScripts(s.scripts), functions) && s.prepareClient()
+			return s.clean(s.mirror.values, !s.keepScripts(s.scripts), functions) && s.prepareClient() == nil
 		})
 	default:
 		s.discard()
 	}
-	return nil
+	return late
 }
 
 // quiesce waits for the replies that are due. The caller has the turn.
@@ -202,6 +213,7 @@ func (s *Session) revive() error {
 	}
 	s.control.Aside, s.broken = s.monitor.add, nil
 	s.mirror.forget()
+	s.retireClients(func(*baseClient) bool { return true }) // on Windows a pool does not notice that its connections have closed
 	if s.remote != nil {
 		return nil
 	}

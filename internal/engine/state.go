@@ -29,6 +29,7 @@ func (s *Session) exclusive(cause string, change func() ([]probe.Change, error))
 	if err := s.revive(); err != nil {
 		return err
 	}
+	s.retireClients(s.caches)
 	_, err := change()
 	return s.checked(err)
 }
@@ -122,18 +123,33 @@ func (s *Session) writeLedger() (changes []probe.Change, err error) {
 	}
 	// A server that holds too much to read can still be flushed.
 	if s.remote == nil && s.run == nil && s.mirror.drift == nil && (len(st.counts) > 0 || !s.current(st)) {
-		s.control.Send("FLUSHALL", "SYNC")
-		s.control.Send("INFO", "persistence")
-		if err := s.control.Expect(1); err != nil {
+		if err := s.removeAll(st); err != nil {
 			return nil, err
 		}
-		s.mirror = newMirror(keyspace.Writes(s.control.Receive()), st.now)
+		s.mirror = newMirror(keyspace.Writes(s.control.Do("INFO", "persistence")), st.now)
 		s.strayed.Store(false)
 	} else if changes, err = s.refresh(st, touched{}); err != nil {
 		return changes, err
 	}
 	more, err := s.replaceAll(st.now)
 	return append(changes, more...), err
+}
+
+// removeAll empties the server. FLUSHALL would also drop what the test has set up in a module, such as a search index.
+func (s *Session) removeAll(st status) error {
+	s.tap.Mu.Lock()
+	setUp := s.setup != nil
+	s.tap.Mu.Unlock()
+	if !setUp {
+		return s.control.Run([]string{"FLUSHALL", "SYNC"})
+	}
+	for db := range st.counts {
+		s.selectDB(db)
+		if err := keyspace.Unlink(s.control, ""); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *Session) holdsOnlyLedger() bool {
@@ -186,7 +202,11 @@ func (s *Session) write(state probe.State) ([]probe.Change, error) {
 		if _, exists := s.mirror.values[name]; exists || len(state) <= 1000 { // for so few, the mirror need not be trusted
 			send("UNLINK", key)
 		}
-		keyspace.Value(state[name]).Write(key, send)
+		value := keyspace.Value(state[name])
+		if s.remote != nil { // its user is often denied RESTORE
+			value = value.Portable()
+		}
+		value.Write(key, send)
 	})
 }
 
@@ -197,8 +217,8 @@ func (s *Session) change(names []string, commands func(name, key string, send fu
 
 func (s *Session) changeKeys(names []string, written probe.State, commands func(name, key string, send func(...string))) ([]probe.Change, error) {
 	var (
-		sent []string // the key of each request
-		t    touched
+		sent []string              // the key of each request
+		t    = touched{writes: -1} // these writes are ours
 	)
 	t.add(names...)
 	for _, name := range names {

@@ -54,11 +54,11 @@ func (r *run) findSwallowed(replay *replay) {
 			r.doubtMissingArguments(step)
 		}
 	}
-	switch counted := r.first.errors.Kind() == '$' && !strings.Contains(string(r.last.errors), "ERRORSTATS_"); {
+	switch counted := strings.HasPrefix(r.first.errors.Text(), "# Errorstats") && !strings.Contains(string(r.last.errors), "ERRORSTATS_"); {
 	case traced && caught > 0:
 	case !traced && !counted:
 		r.doubt("a script can catch a failure with pcall, and the server's INFO errorstats cannot say whether it did")
-	case !traced && r.s.remote == nil && !r.s.facts.features.Deadlines:
+	case !traced && r.s.remote == nil && !r.s.facts.features.Functions:
 		r.doubt("a script can catch a failure with pcall, 6.2 does not count all such failures, and a replay took another path")
 	case counted:
 		for _, code := range r.unexplainedErrors() {
@@ -79,6 +79,7 @@ func (r *run) unexplainedErrors() []string {
 			}
 		}
 	}
+	add("BUSY", -int(r.busyReplies.Load()))
 	for _, step := range r.ev.Steps {
 		for _, raw := range resp.Reply(step.Reply).Errors() {
 			code, _, spaced := strings.Cut(raw, " ")
@@ -88,7 +89,7 @@ func (r *run) unexplainedErrors() []string {
 			add(code, -1)
 		}
 		for _, e := range step.Errors { // 6.2 counts a failed call, and then the script's reply
-			if step.Script != "" && !r.s.facts.features.Deadlines && counts[e.Code] > 0 {
+			if step.Script != "" && !r.s.facts.features.Functions && counts[e.Code] > 0 {
 				add(e.Code, -1)
 			}
 		}

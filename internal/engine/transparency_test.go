@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
@@ -30,6 +31,7 @@ var conversation = []string{
 	"SUBSCRIBE a", "SUBSCRIBE a b a", "PSUBSCRIBE a*", "SSUBSCRIBE a", "SUBSCRIBE", "UNSUBSCRIBE a", "UNSUBSCRIBE none", "PUNSUBSCRIBE",
 	"SUNSUBSCRIBE", "UNSUBSCRIBE b;UNSUBSCRIBE", "PUBLISH a hi", "CLIENT TRACKING ON", "CLIENT REPLY SKIP;INCR n", "CLIENT REPLY ON",
 	"CLIENT REPLY OFF;INCR n;GET;CLIENT REPLY ON", "CLIENT REPLY OFF;RESET", "CLIENT REPLY SKIP;RESET", "CLIENT REPLY SOMETIMES",
+	"RESET;HELLO 3;CLIENT REPLY OFF;SUBSCRIBE a b;PUBLISH a quiet;UNSUBSCRIBE a b;CLIENT REPLY ON", "CLIENT REPLY SKIP;SUBSCRIBE a b", "AUTH x", "AUTH default x",
 }
 
 // talk writes the pieces, and returns every frame until the server hangs up.
@@ -53,13 +55,9 @@ func talk(nc net.Conn, pieces [][]byte) (frames []resp.Reply, err error) {
 func TestAClientGetsTheSameRepliesThroughTheTapAsWithoutIt(t *testing.T) {
 	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
 		direct, tapped := fixture.New(t, server), fixture.New(t, server)
-		entries := conversation
-		if outsiderOf(t, direct).Run([]string{"RESET"}, []string{"PING"}) != nil { // a remote engine's server has a password
-			entries = slices.DeleteFunc(slices.Clone(entries), func(entry string) bool { return strings.Contains(entry, "RESET") })
-		}
 		testkit.Property(t, func(t *rapid.T) {
 			wire, sent := []byte("HELLO "+rapid.SampledFrom([]string{"2", "3"}).Draw(t, "protocol")+"\r\n"), 2
-			for _, entry := range rapid.SliceOfN(rapid.SampledFrom(entries), 4, 25).Draw(t, "requests") {
+			for _, entry := range rapid.SliceOfN(rapid.SampledFrom(conversation), 4, 25).Draw(t, "requests") {
 				for line := range strings.SplitSeq(entry, ";") {
 					args, err := resp.SplitArgs(line)
 					require.NoError(t, err)
@@ -86,12 +84,33 @@ func TestAClientGetsTheSameRepliesThroughTheTapAsWithoutIt(t *testing.T) {
 				return nil, err
 			})
 			require.ErrorIs(t, ev.Err, io.EOF)
-			require.Equal(t, want[1:], got[1:]) // HELLO tells the connection's number
+			isHello := func(frame resp.Reply) bool { return frame.Field("proto") != "" } // it tells the connection's number
+			require.Equal(t, slices.DeleteFunc(want, isHello), slices.DeleteFunc(got, isHello))
 			require.Len(t, ev.Steps, sent)
 			for _, step := range ev.Steps {
 				require.Equal(t, probe.Answered, step.Delivery, "%v", step)
 			}
 			require.Equal(t, probe.Reply("+OK\r\n"), ev.Steps[sent-1].Reply, "each request is paired with its own reply")
 		})
+	})
+}
+
+func TestAnOddFrameIsAnsweredAsWithoutTheTap(t *testing.T) {
+	long := strings.Repeat("1", 64<<10+1)
+	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
+		direct, tapped := fixture.New(t, server), fixture.New(t, server)
+		for _, odd := range []string{
+			"*-10\r\nQUIT\r\n", "*0\r\nQUIT\r\n", "\r\n\nQUIT\n", "*x\r\n", "*+1\r\n", "*01\r\n", "*3000000000\r\n", "*\r\n", "*1\r\n:1\r\n",
+			"*2\r\n$3\r\nGET\r\nfoo\r\n", "*1\r\n$-1\r\n", "*2\r\n$3\r\nGET\r\n$2000000000\r\n", "*1\r\n$x\r\n", "*1\r\n*1\r\n",
+			"SET \"a\r\n", "SET \"a\"b c\r\n", long, "*" + long[1:],
+		} {
+			wire := [][]byte{[]byte("ECHO first\r\n"), []byte(odd)}
+			want, _ := talk(dialPastTap(t, direct), wire)
+			nc, err := net.Dial("tcp", tapped.Addr())
+			require.NoError(t, err)
+			got, _ := talk(nc, wire)
+			require.Len(t, want, 2, "%.30q", odd)
+			assert.Equal(t, want, got, "%.30q", odd)
+		}
 	})
 }

@@ -36,14 +36,15 @@ func revision(info resp.Reply) [3]int64 {
 // server that others may be using. Plain reads serve when the server's count
 // of writes shows that nobody wrote meanwhile; a script serves when not.
 func Instant(c *resp.Conn, db int, scope Scope) (keys []string, values []Value, err error) {
-	c.Send("HELLO", "2")
 	c.Send("TIME")
 	for _, section := range []string{"persistence", "keyspace", "memory"} {
 		c.Send("INFO", section)
 	}
-	hello, now, persistence := c.Receive(), Millis(c.Receive()), c.Receive()
+	AskFeatures(c)
+	now, persistence := Millis(c.Receive()), c.Receive()
 	all, memory := ParseCounts(c.Receive()), c.Receive().InfoInt("used_memory_dataset")
-	if err := c.Check(hello); err != nil {
+	features := ReadFeatures(c)
+	if err := c.Err(); err != nil {
 		return nil, nil, err
 	}
 	counts, counted := all[db]
@@ -54,7 +55,6 @@ func Instant(c *resp.Conn, db int, scope Scope) (keys []string, values []Value, 
 	if !alone { // a client's OnConnect may have selected another
 		counts = Uncounted
 	}
-	features := FeaturesOf(hello.Field("server").Text(), hello.Field("version").Text())
 	r := Reader{Conn: c, Features: features, Counts: counts, Now: now, Since: now - unknownAge}
 	if Writes(persistence) >= 0 {
 		if keys = scope.Keys; !scope.Named {

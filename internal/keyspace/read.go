@@ -31,19 +31,6 @@ var readers = map[string][]string{
 	Stream: {"XINFO", "STREAM", "", "FULL", "COUNT", "0"},
 }
 
-// Features says which commands a server has.
-type Features struct{ Deadlines, FieldTTLs bool }
-
-// FeaturesOf derives a server's features from its product and version.
-func FeaturesOf(product, version string) Features {
-	var major, minor int
-	_, _ = fmt.Sscanf(version, "%d.%d", &major, &minor) // an odd version has no features
-	if product == "valkey" {
-		return Features{Deadlines: true, FieldTTLs: major >= 9}
-	}
-	return Features{Deadlines: major >= 7, FieldTTLs: major > 7 || major == 7 && minor >= 4}
-}
-
 // Counts is what INFO keyspace says of one database. -1 is unknown.
 type Counts struct{ Keys, Expiring, ExpiringFields int }
 
@@ -82,51 +69,6 @@ func Millis(reply resp.Reply) int64 {
 		return time.Now().UnixMilli()
 	}
 	return reply.Item(0).Int()*1000 + reply.Item(1).Int()/1000
-}
-
-// Escape makes a glob pattern that matches only s.
-func Escape(s string) string {
-	return strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "]", `\]`).Replace(s)
-}
-
-// Scan lists the keys under a prefix in the selected database.
-func Scan(c *resp.Conn, prefix string) ([]string, error) { return scan(c, "MATCH", Escape(prefix)+"*") }
-
-// ListKeys is Scan for a database with count keys, if known. For a whole large one it
-// gives the keys' types too: a scan for each type costs less than a TYPE for each key.
-func ListKeys(c *resp.Conn, prefix string, count int) (keys, types []string, err error) {
-	if prefix == "" && count >= 1000 {
-		for _, kind := range []string{String, Hash, List, Set, ZSet, Stream} {
-			found, err := scan(c, "TYPE", kind)
-			if err != nil {
-				return nil, nil, err
-			}
-			if keys, types = append(keys, found...), append(types, slices.Repeat([]string{kind}, len(found))...); len(keys) == count {
-				return keys, types, nil
-			}
-		}
-	}
-	keys, err = Scan(c, prefix)
-	return keys, nil, err
-}
-
-func scan(c *resp.Conn, filter, value string) (keys []string, _ error) {
-	for cursor, pages := "0", 1; ; pages++ {
-		reply := c.Do("SCAN", cursor, filter, value, "COUNT", "20000")
-		if err := c.Check(reply); err != nil {
-			return nil, fmt.Errorf("list keys: %w", err)
-		}
-		if keys = append(keys, reply.Item(1).Strings()...); len(keys) > MaxKeys {
-			return nil, ErrTooLarge
-		}
-		if cursor = reply.Item(0).Text(); cursor == "0" {
-			if pages > 1 { // a key can come on two pages
-				slices.Sort(keys)
-				keys = slices.Compact(keys)
-			}
-			return keys, nil
-		}
-	}
 }
 
 // Reader reads keys of the selected database without touching them. The

@@ -35,6 +35,9 @@ type StreamData struct {
 	LastID  string
 	Entries []Entry
 	Groups  []Group
+	// Delivered holds when each pending entry was last delivered, in the server's
+	// milliseconds, by group and ID. It is written back, and never compared.
+	Delivered map[[2]string]string `json:"-"`
 }
 
 // Value builds the stream, with its defaults filled in and its groups sorted.
@@ -60,7 +63,7 @@ func (s StreamData) Value() Value {
 		}
 		rows += 1 + len(group.Pending)
 	}
-	return Value{content: &Content{Type: Stream, Body: "*" + strconv.Itoa(rows) + "\r\n" + string(body)}}
+	return Value{content: &Content{Type: Stream, Body: "*" + strconv.Itoa(rows) + "\r\n" + string(body), Delivered: s.Delivered}}
 }
 
 // Stream decodes a stream. Any other value gives an empty one.
@@ -68,6 +71,7 @@ func (v Value) Stream() (s StreamData) {
 	if v.Content().Type != Stream {
 		return s
 	}
+	s.Delivered = v.content.Delivered
 	for item := range resp.Reply(v.content.Body).All() {
 		switch row := item.Strings(); row[0] {
 		case "last":
@@ -85,10 +89,9 @@ func (v Value) Stream() (s StreamData) {
 	return s
 }
 
-// parseStream reads the reply to XINFO STREAM FULL, and leaves out what tells
-// of storage or of the clock.
+// parseStream reads the reply to XINFO STREAM FULL, and leaves out what tells of storage.
 func parseStream(info resp.Reply) Value {
-	s := StreamData{LastID: info.Field("last-generated-id").Text()}
+	s := StreamData{LastID: info.Field("last-generated-id").Text(), Delivered: map[[2]string]string{}}
 	for entry := range info.Field("entries").All() {
 		s.Entries = append(s.Entries, Entry{entry.Item(0).Text(), entry.Item(1).Strings()})
 	}
@@ -99,6 +102,7 @@ func parseStream(info resp.Reply) Value {
 		}
 		for p := range g.Field("pending").All() {
 			group.Pending = append(group.Pending, Pending{p.Item(0).Text(), p.Item(1).Text(), cmp.Or(int(p.Item(3).Int()), -1)})
+			s.Delivered[[2]string{group.Name, p.Item(0).Text()}] = p.Item(2).Text()
 		}
 		s.Groups = append(s.Groups, group)
 	}
@@ -136,7 +140,11 @@ func (s StreamData) write(key string, send func(args ...string)) {
 			send("XGROUP", "CREATECONSUMER", key, group.Name, consumer)
 		}
 		for _, p := range group.Pending {
-			send("XCLAIM", key, group.Name, p.Consumer, "0", p.ID, "RETRYCOUNT", strconv.Itoa(max(p.Deliveries, 0)), "FORCE", "JUSTID")
+			claim := []string{"XCLAIM", key, group.Name, p.Consumer, "0", p.ID, "RETRYCOUNT", strconv.Itoa(max(p.Deliveries, 0)), "FORCE", "JUSTID"}
+			if at, known := s.Delivered[[2]string{group.Name, p.ID}]; known {
+				claim = append(claim, "TIME", at)
+			}
+			send(claim...)
 		}
 	}
 	for _, id := range deleted {

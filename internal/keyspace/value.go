@@ -39,8 +39,10 @@ type Content struct {
 	Body string
 	// Fields holds the expiry of each hash field that has one.
 	Fields map[string]Expiry
-	// Dump restores a stream with the delivery times that Body leaves out.
+	// Dump restores a stream with the counters that Body leaves out.
 	Dump string
+	// Delivered is that of a stream's StreamData.
+	Delivered map[[2]string]string
 }
 
 // Expiry is a declared TTL, or an observed one with its deadline.
@@ -78,6 +80,17 @@ func (v Value) Opaque() bool { return v.Exists() && readers[v.content.Type] == n
 
 // Items lists a collection: a hash as field, value, ... and a sorted set as member, score, ...
 func (v Value) Items() []string { return resp.Reply(v.Content().Body).Strings() }
+
+// Len counts the elements of a collection, or the entries of a stream with those that are pending.
+func (v Value) Len() int {
+	switch content := v.Content(); content.Type {
+	case List, Set, Stream:
+		return resp.Reply(content.Body).Len()
+	case Hash, ZSet:
+		return resp.Reply(content.Body).Len() / 2
+	}
+	return 0
+}
 
 // Collection builds a list, set, hash or sorted set from items in the order of
 // Items. It sorts items in place.

@@ -10,7 +10,7 @@ import (
 
 // prelude wraps each call in two INFOs, which show whether it wrote, and
 // follows it with an ECHO of a Note. MONITOR carries these out, so the copy
-// ends as the script would. It is joined into one line, so it has no comments.
+// ends as the script would.
 //
 //go:embed prelude.lua
 var prelude string
@@ -28,14 +28,7 @@ func Instrument(src string) string {
 			before[i+1], after[last] = "__ra_pass(", after[last]+")"
 		}
 	}
-	copied := bodyStart(src)
-	var out strings.Builder
-	out.WriteString(src[:copied] + strings.Join(strings.Fields(prelude), " ") + " ")
-	for i, t := range ts {
-		out.WriteString(src[copied:t.start] + before[i] + t.text + after[i])
-		copied = t.end
-	}
-	return out.String() + src[copied:]
+	return ts.rewrite(src, OneLine(prelude), before, after)
 }
 
 // mayReachCall reports whether the variable at i is used for call or pcall, or

@@ -13,8 +13,6 @@ type Site struct {
 	Protected bool   // a failure here does not stop the script
 	// Literals holds the leading arguments that are plain strings, the command first.
 	Literals []string
-	// Stem is the plain string that the next argument begins with, as in 'user:' .. id.
-	Stem string
 	// MaxKey and MaxArg are the highest KEYS[n] and ARGV[n] passed as they are.
 	MaxKey, MaxArg int
 }
@@ -22,8 +20,13 @@ type Site struct {
 func isAPI(name string) bool { return name == "redis" || name == "server" }
 
 // Sites lists a script's calls in source order, those through aliases included.
-func Sites(src string) (sites []Site) {
-	ts := scan(src)
+func Sites(src string) []Site {
+	sites, _ := scan(src).sites()
+	return sites
+}
+
+// sites also gives the first token of each.
+func (ts tokens) sites() (sites []Site, starts []int) {
 	meaning := map[string]string{"redis": "api", "server": "api"}
 	for i := 0; i < len(ts); i++ {
 		if before := ts.at(i - 1).text; before == "." || before == ":" {
@@ -35,9 +38,9 @@ func Sites(src string) (sites []Site) {
 		case what == "api" && next.text == "=" && ts.at(i-1).text == "local" && ts.at(i+2).text == "{" && !ts.mentionsAPI(i+2):
 			delete(meaning, ts[i].text) // the script's own table
 		case what != "api" && (next.text == "(" || next.isString()):
-			sites = append(sites, ts.site(next.line, last+1, what == "pcall"))
+			sites, starts = append(sites, ts.site(next.line, last+1, what == "pcall")), append(starts, i)
 		case what != "api" && ts.at(i-1).text == "(" && ts.at(i-2).text == "pcall":
-			sites = append(sites, ts.site(ts[i-1].line, last+1, true))
+			sites, starts = append(sites, ts.site(ts[i-1].line, last+1, true)), append(starts, i-2)
 		case next.text != "." && next.text != "[":
 			if alias := ts.assignedTo(i); alias != "" {
 				meaning[alias] = what
@@ -45,7 +48,7 @@ func Sites(src string) (sites []Site) {
 		}
 		i = last
 	}
-	return sites
+	return sites, starts
 }
 
 // mentionsAPI reports whether the API is named between the bracket at open and its match.
@@ -110,9 +113,6 @@ func (ts tokens) site(line, open int, protected bool) Site {
 	}
 	if ts.at(open).text != "(" {
 		return site
-	}
-	if next := open + 1 + 2*len(site.Literals); ts.at(next-1).text == "," && ts.at(next+1).text == ".." {
-		site.Stem, _ = ts[next].literal()
 	}
 	for i, end := open+1, ts.closing(open); i < end; i++ {
 		n, err := strconv.Atoi(ts.at(i + 2).text)

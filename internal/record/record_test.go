@@ -142,6 +142,9 @@ func TestAFormat1RecordOpensWhole(t *testing.T) {
 	assert.Equal(t, time.Minute, r.Evidence.Before["hash"].FieldTTL("f"))
 }
 
+// addedLater holds the optional fields that the first records of format 1 lack.
+var addedLater = map[string]bool{"Prelude": true}
+
 func TestTheFormat1RecordUsesEveryField(t *testing.T) {
 	content, seen := readFormat1(t), map[reflect.Type]bool{}
 	var walk func(reflect.Type)
@@ -152,7 +155,7 @@ func TestTheFormat1RecordUsesEveryField(t *testing.T) {
 		case kind == reflect.Struct && !seen[typ]:
 			seen[typ] = true
 			for field := range typ.Fields() {
-				if field.IsExported() && field.Tag.Get("json") != "-" {
+				if field.IsExported() && field.Tag.Get("json") != "-" && !addedLater[field.Name] {
 					assert.True(t, strings.Contains(content, `"`+field.Name+`":`), "add %v.%s to %s", typ, field.Name, format1)
 					walk(field.Type)
 				}

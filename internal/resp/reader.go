@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"strconv"
 	"strings"
 )
 
@@ -13,7 +12,6 @@ var ErrProtocol = errors.New("not the Redis protocol")
 
 const (
 	bufferSize = 8 << 10
-	maxInline  = 64 << 10 // the server's own bound on an inline request
 	maxCount   = 1<<31 - 1
 )
 
@@ -75,6 +73,7 @@ type Reader struct {
 	buf        []byte
 	start, end int
 	frame      framer
+	request    partial
 }
 
 // NewReader reads from src.
@@ -85,7 +84,8 @@ func NewReader(src io.Reader) *Reader {
 // Unread returns the bytes that were received and not yet returned.
 func (r *Reader) Unread() []byte { return r.buf[r.start:r.end] }
 
-func (r *Reader) fill() error {
+// Fill waits for more bytes.
+func (r *Reader) Fill() error {
 	unread := r.Unread()
 	switch {
 	case len(unread) == 0 && len(r.buf) > 64*bufferSize:
@@ -127,113 +127,11 @@ func (r *Reader) Next() (Reply, error) {
 			}
 			return reply, err
 		}
-		if err := r.fill(); err != nil {
+		if err := r.Fill(); err != nil {
 			return "", err
 		}
 	}
 }
 
-// Requests waits for a request and returns it with all that arrived behind
-// it. Requests that precede an error are returned with the error.
-func (r *Reader) Requests() ([][]string, error) {
-	var batch [][]string
-	for {
-		args, whole, err := r.request()
-		switch {
-		case err != nil:
-			return batch, err
-		case len(args) > 0:
-			batch = append(batch, args)
-		case whole: // the server ignores an empty request
-		case len(batch) > 0:
-			return batch, nil
-		default:
-			if err := r.fill(); err != nil {
-				return nil, err
-			}
-		}
-	}
-}
-
-func (r *Reader) request() (args []string, whole bool, err error) {
-	unread := r.Unread()
-	if len(unread) == 0 {
-		return nil, false, nil
-	}
-	if unread[0] != '*' {
-		end := bytes.IndexByte(unread, '\n')
-		if end < 0 && len(unread) > maxInline {
-			return nil, false, ErrProtocol
-		} else if end < 0 {
-			return nil, false, nil
-		}
-		if args, err = SplitArgs(string(unread[:end])); err == nil {
-			r.start += end + 1
-		}
-		return args, true, err
-	}
-	frame, err := r.Buffered()
-	if frame == "" {
-		return nil, false, err
-	}
-	args = make([]string, 0, frame.Len())
-	for item := range frame.All() {
-		if item[0] != '$' || item.IsNil() {
-			r.start -= len(frame)
-			return nil, false, ErrProtocol
-		}
-		args = append(args, item.Text())
-	}
-	return args, true, nil
-}
-
-const space = " \t\r\n\v\f"
-
-// SplitArgs splits an inline request or a MONITOR line by the server's quoting rules.
-func SplitArgs(line string) (args []string, err error) {
-	for {
-		if line = strings.TrimLeft(line, space); line == "" {
-			return args, nil
-		}
-		end := strings.IndexAny(line, " \t\r\n\"'")
-		if end < 0 {
-			return append(args, line), nil
-		}
-		arg := line[:end]
-		if line = line[end:]; line[0] == '"' || line[0] == '\'' {
-			var quoted string
-			if quoted, line, err = unquote(line); err != nil {
-				return nil, err
-			}
-			arg += quoted
-		}
-		args = append(args, arg)
-	}
-}
-
-func unquote(s string) (text, rest string, err error) {
-	quote := s[0]
-	var out strings.Builder
-	for i := 1; i < len(s); i++ {
-		c := s[i]
-		switch {
-		case c == quote && (i+1 == len(s) || strings.IndexByte(space, s[i+1]) >= 0):
-			return out.String(), s[i+1:], nil
-		case c == quote:
-			return "", "", ErrProtocol
-		case c != '\\' || i+1 == len(s) || quote == '\'' && s[i+1] != '\'':
-		default:
-			i++
-			c = s[i]
-			if at := strings.IndexByte("nrtba", c); at >= 0 {
-				c = "\n\r\t\b\a"[at]
-			} else if c == 'x' && i+2 < len(s) {
-				if n, err := strconv.ParseUint(s[i+1:i+3], 16, 8); err == nil {
-					c, i = byte(n), i+2
-				}
-			}
-		}
-		out.WriteByte(c)
-	}
-	return "", "", ErrProtocol
-}
+// Rest returns the bytes that remain, for a stream that is no longer RESP.
+func (r *Reader) Rest() io.Reader { return io.MultiReader(bytes.NewReader(r.Unread()), r.src) }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,9 +22,12 @@ const (
 
 // serve runs one server to its end, in a folder of its own so that none loads
 // another's dump, then prints one line: its port and the end of its output.
-// "$@" is the image's own command. The flags are ours and hold no quote.
-const serve = `(set -f; set -- $({ mkdir -m 777 %[1]s && "$@" '%[2]s'; } 2>&1 | tail -c %[3]d); ` +
-	`rm -rf %[1]s; printf '%%s\n' "%[4]d $*") </dev/null &`
+// "$@" is the image's own command. It is told of the configuration both by
+// arguments and by REDIS_ARGS, which redis-stack takes in their place.
+// The lines of the configuration are ours, and hold no single quote.
+const serve = `(dir=%s; mkdir -m 777 $dir && printf '%%s\n' '%s' >$dir/conf && ` +
+	`REDIS_ARGS="$REDIS_ARGS --include $dir/conf" "$@" --include $dir/conf >$dir/log 2>&1; ` +
+	`set -f; set -- $(tail -c %d $dir/log); rm -rf $dir; printf '%%s\n' "%d $*") </dev/null &`
 
 // host is a container that runs many servers. Its first process is a shell
 // that reads our commands, so starting a server costs a line of text, and the
@@ -32,9 +36,11 @@ type host struct {
 	shell   client.HijackedResponse
 	addrs   map[int]string   // published address by inner port
 	running map[int]*Process // by inner port; guarded by the fleet
+	// starting is held while a server starts, since an entrypoint may rewrite files that all share, as Bitnami's does.
+	starting sync.Mutex
 }
 
-// fleet is the containers of one image.
+// fleet is the containers of one image with one environment.
 type fleet struct {
 	starting sync.Mutex // a burst of tests shares one new container
 
@@ -42,24 +48,29 @@ type fleet struct {
 	hosts []*host
 }
 
-var fleets memo[string, *fleet]
+var fleets memo[Source, *fleet]
 
 func startInContainer(p *Process, source Source) error {
-	f, _ := fleets.get(source.Image, func() (*fleet, error) { return &fleet{}, nil })
+	f, _ := fleets.get(Source{Image: source.Image, Env: source.Env}, func() (*fleet, error) { return &fleet{}, nil })
 	docker, err := engine()
 	if err != nil {
 		return err
 	}
 	h, port := f.claim(p)
 	if h == nil {
-		if h, port, err = f.grow(docker, source.Image, p); err != nil {
-			return fmt.Errorf("start a container of image %q: %w", source.Image, err)
+		if h, port, err = f.grow(docker, source, p); err != nil {
+			return engineFailure{fmt.Errorf("start a container of image %q: %w", source.Image, err)}
 		}
 	}
 	p.Network, p.Addr, p.Locked = "tcp", h.addrs[port], !docker.local()
 	dir := workDir + "/" + strconv.Itoa(port)
-	flags := append([]string{"--port", strconv.Itoa(port), "--protected-mode", "no"}, p.flags(dir, source.Cluster)...)
-	h.run(fmt.Sprintf(serve, dir, strings.Join(flags, "' '"), tailSize, port))
+	lines := []string{"port " + strconv.Itoa(port), "bind 0.0.0.0", "protected-mode no", "daemonize no", `logfile ""`}
+	for _, setting := range p.settings(dir, source.Cluster) {
+		lines = append(lines, setting[0]+` "`+strings.Join(setting[1:], `" "`)+`"`)
+	}
+	h.starting.Lock()
+	p.started = h.starting.Unlock
+	h.run(fmt.Sprintf(serve, dir, strings.Join(lines, "' '"), tailSize, port))
 	p.kill = func() {
 		// One that never gave its process id keeps its port until the container ends.
 		if p.pid <= 0 || p.gone() {
@@ -93,8 +104,10 @@ func (f *fleet) claim(p *Process) (*host, int) {
 	return nil, 0
 }
 
+var portTaken = regexp.MustCompile(`address already in use|port is already allocated|[Pp]orts are not available`)
+
 // grow gives p a port of a new container, or of one that was being started.
-func (f *fleet) grow(docker dockerEngine, image string, p *Process) (*host, int, error) {
+func (f *fleet) grow(docker dockerEngine, source Source, p *Process) (*host, int, error) {
 	f.starting.Lock()
 	defer f.starting.Unlock()
 	if h, port := f.claim(p); h != nil {
@@ -104,10 +117,9 @@ func (f *fleet) grow(docker dockerEngine, image string, p *Process) (*host, int,
 	f.mu.Lock()
 	ports := 2 << (2 * min(len(f.hosts), 2))
 	f.mu.Unlock()
-	h, err := docker.startHost(image, ports)
-	// An engine hands out ephemeral ports in turn, whether or not another program has one.
-	for attempt := 1; err != nil && attempt < 20 && strings.Contains(err.Error(), "address already in use"); attempt++ {
-		h, err = docker.startHost(image, ports)
+	h, err := docker.startHost(source, ports)
+	for attempt := 1; err != nil && attempt < 20 && portTaken.MatchString(err.Error()); attempt++ {
+		h, err = docker.startHost(source, ports)
 	}
 	if err != nil {
 		return nil, 0, err

@@ -17,7 +17,7 @@ import (
 
 // containers counts an image's containers. Each test here has its image to itself.
 func containers(image string) int {
-	f, _ := fleets.get(image, nil)
+	f, _ := fleets.get(Source{Image: image}, nil)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return len(f.hosts)
@@ -63,7 +63,7 @@ func containerOf(t *testing.T, image string) (client.APIClient, string) {
 	t.Helper()
 	docker, err := engine()
 	require.NoError(t, err)
-	f, _ := fleets.get(image, nil)
+	f, _ := fleets.get(Source{Image: image}, nil)
 	f.mu.Lock()
 	addr := f.hosts[0].addrs[firstPort]
 	f.mu.Unlock()

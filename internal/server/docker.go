@@ -1,75 +1,60 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"log"
 	"net"
 	"net/netip"
 	"slices"
-	"sync"
-	"time"
+	"strings"
 
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/network"
 	"github.com/moby/moby/client"
 	"github.com/testcontainers/testcontainers-go"
-	tcredis "github.com/testcontainers/testcontainers-go/modules/redis"
 )
-
-type dockerEngine struct {
-	client client.APIClient
-	host   string // where its published ports are
-}
-
-var engine = sync.OnceValues(func() (_ dockerEngine, err error) {
-	defer func() { // Testcontainers panics on some hosts that have no engine
-		if p := recover(); p != nil {
-			err = fmt.Errorf("%v", p)
-		}
-	}()
-	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
-	defer cancel()
-	provider, err := testcontainers.NewDockerProvider()
-	if err == nil {
-		err = provider.Health(ctx)
-	}
-	if err != nil {
-		return dockerEngine{}, err
-	}
-	host, err := provider.DaemonHost(ctx)
-	if host == "localhost" {
-		host = "127.0.0.1"
-	}
-	return dockerEngine{provider.Client(), host}, err
-})
-
-func (e dockerEngine) local() bool { return e.host == "127.0.0.1" }
 
 // startHost starts a container whose first process is a shell that reads from
 // us, with the image's own command as its arguments.
-func (e dockerEngine) startHost(image string, ports int) (_ *host, err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute) // it may pull the image
-	defer cancel()
+func (e dockerEngine) startHost(source Source, ports int) (_ *host, err error) {
+	ctx, patience := newPatience()
+	defer patience.end()
+	pulling := false
+	renamed := testcontainers.ReadConfig().Config.HubImageNamePrefix != ""
+	if _, err := e.client.ImageInspect(ctx, source.Image); ctx.Err() != nil {
+		return nil, errSilent
+	} else if err != nil || renamed {
+		pulling = true
+		patience.timer.Reset(pullLimit)
+	} else {
+		patience.timer.Reset(createLimit)
+	}
 	h := &host{addrs: map[int]string{}, running: map[int]*Process{}}
 	var exposed []string
 	bindings := network.PortMap{}
 	for i := range ports {
 		exposed = append(exposed, fmt.Sprintf("%d/tcp", firstPort+i))
 		if e.local() {
-			bindings[network.MustParsePort(exposed[i])] = []network.PortBinding{{HostIP: netip.MustParseAddr(e.host)}}
+			// Left to choose, an older engine counts loopback's ports apart from the others. It would give
+			// us a row of those that it then tries for the user's own containers, and it gives up after ten.
+			port, err := freePort(32768, 61000)
+			if err != nil {
+				return nil, err
+			}
+			bindings[network.MustParsePort(exposed[i])] = []network.PortBinding{{HostIP: netip.MustParseAddr(e.host), HostPort: port}}
 		}
 	}
 	var inspectErr error
-	ctr, err := tcredis.Run(ctx, image,
-		testcontainers.WithLogger(log.New(io.Discard, "", 0)),
-		testcontainers.WithExposedPorts(exposed[1:]...),
+	ctr, err := testcontainers.Run(ctx, source.Image,
+		testcontainers.WithEnv(source.variables()),
+		testcontainers.WithLogger(patience),
+		testcontainers.WithExposedPorts(exposed...),
 		testcontainers.WithConfigModifier(func(config *container.Config) {
 			inspected, err := e.client.ImageInspect(ctx, config.Image)
 			if inspectErr = err; err == nil {
-				config.Cmd = slices.Concat(inspected.Config.Entrypoint, inspected.Config.Cmd)
+				config.Cmd = takingArguments(slices.Concat(inspected.Config.Entrypoint, inspected.Config.Cmd))
 			}
 			config.Entrypoint = []string{"sh", "-s", "--"}
 			config.OpenStdin, config.StdinOnce, config.AttachStdin = true, true, true
@@ -79,11 +64,12 @@ func (e dockerEngine) startHost(image string, ports int) (_ *host, err error) {
 			config.Tmpfs = map[string]string{"/data": "", workDir: "mode=1777"}
 			config.LogConfig.Type = "none"
 		}),
-		testcontainers.CustomizeRequestOption(func(request *testcontainers.GenericContainerRequest) error {
-			request.WaitingFor = nil // no server runs yet; each is awaited by PING
-			return nil
-		}),
 		testcontainers.WithAdditionalLifecycleHooks(testcontainers.ContainerLifecycleHooks{
+			PreCreates: []testcontainers.ContainerRequestHook{func(context.Context, testcontainers.ContainerRequest) error {
+				patience.timer.Reset(createLimit)
+				pulling = pulling && inspectErr != nil // a pull can fail half-way in silence
+				return nil
+			}},
 			// Attached before the start, the container cannot run without a line to us.
 			PreStarts: []testcontainers.ContainerHook{func(ctx context.Context, c testcontainers.Container) error {
 				attached, err := e.client.ContainerAttach(context.WithoutCancel(ctx), c.GetContainerID(),
@@ -95,14 +81,16 @@ func (e dockerEngine) startHost(image string, ports int) (_ *host, err error) {
 	)
 	defer func() {
 		if err != nil {
-			_ = testcontainers.TerminateContainer(ctr, testcontainers.StopTimeout(0))
+			ctx, cancel := context.WithTimeout(context.Background(), answerLimit)
+			defer cancel()
+			_ = testcontainers.TerminateContainer(ctr, testcontainers.StopContext(ctx), testcontainers.StopTimeout(0))
 			if h.shell.Conn != nil {
 				h.shell.Close()
 			}
 		}
 	}()
 	if err != nil {
-		return nil, err
+		return nil, explain(cmp.Or(context.Cause(ctx), err), pulling, strings.Contains(err.Error(), "reaper"))
 	}
 	// Some engines publish ports a moment after the start.
 	return h, poll(nil, func() error {
@@ -119,4 +107,25 @@ func (e dockerEngine) startHost(image string, ports int) (_ *host, err error) {
 		}
 		return nil
 	})
+}
+
+// takingArguments lets a command in a Dockerfile's shell form pass arguments on.
+func takingArguments(command []string) []string {
+	if n := len(command); n >= 3 && command[n-2] == "-c" {
+		return append(command[:n-1], strings.TrimSpace(command[n-1])+` "$@"`, "sh")
+	}
+	return command
+}
+
+// explain names the step at which a container failed, and the ways out.
+func explain(err error, pulling, ryuk bool) error {
+	switch {
+	case ryuk:
+		return fmt.Errorf("Ryuk, which cleans up after Testcontainers, did not start: %w. "+ //nolint:staticcheck // a proper noun
+			"Our containers end by themselves, so you can set TESTCONTAINERS_RYUK_DISABLED=true", err)
+	case pulling:
+		return fmt.Errorf("the pull failed: %w. "+
+			"Check the name, run docker login or docker pull, or name a mirror in TESTCONTAINERS_HUB_IMAGE_NAME_PREFIX", err)
+	}
+	return err
 }

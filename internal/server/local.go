@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 )
@@ -43,16 +44,22 @@ func startLocal(p *Process, source Source) error {
 		return err
 	}
 	p.Network, p.Addr = "unix", filepath.Join(dir, "s")
-	listen := []string{"--port", "0", "--unixsocket", p.Addr}
+	flags := []string{"--port", "0", "--unixsocket", p.Addr}
 	if source.Cluster || len(p.Addr) > maxSocketPath || runtime.GOOS == "windows" {
-		port, err := freePort()
+		port, err := freePort(10000, 20000) // it and a cluster's bus, 10000 above it, lie below the ephemeral range
 		if err != nil {
 			return err
 		}
 		p.Network, p.Addr = "tcp", "127.0.0.1:"+port
-		listen = []string{"--port", port, "--bind", "127.0.0.1"}
+		flags = []string{"--port", port, "--bind", "127.0.0.1"}
 	}
-	cmd := exec.Command(source.Binary, append(listen, p.flags(dir, source.Cluster)...)...)
+	for _, setting := range p.settings(dir, source.Cluster) {
+		flags = append(append(flags, "--"+setting[0]), setting[1:]...)
+	}
+	cmd := exec.Command(source.Binary, flags...)
+	if source.Env != "" {
+		cmd.Env = append(os.Environ(), strings.Split(source.Env, "\x00")...)
+	}
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = dir, &p.output, &p.output, time.Second
 	if err := reaper.start(cmd); err != nil {
 		return fmt.Errorf("start %s: %w", source.Binary, err)
@@ -69,12 +76,11 @@ func startLocal(p *Process, source Source) error {
 	return nil
 }
 
-// freePort finds a port that nobody listens on, so that waiting for our server
-// does not disturb another. It and a cluster's bus, 10000 above it, lie below
-// the ephemeral range.
-func freePort() (port string, err error) {
+// freePort picks at random a port of a range that nobody listens on, so that
+// waiting for our server does not disturb another.
+func freePort(from, to int) (port string, err error) {
 	for range 100 {
-		port = strconv.Itoa(10000 + rand.IntN(10000))
+		port = strconv.Itoa(from + rand.IntN(to-from))
 		var l net.Listener
 		if l, err = net.Listen("tcp", "127.0.0.1:"+port); err == nil {
 			return port, l.Close()

@@ -34,20 +34,26 @@ type Process struct {
 	exited chan struct{}
 	output tail
 	kill   func()
+	// started is called once the server answers, or never will.
+	started func()
 }
 
 // Start starts an empty server, and returns once it answers.
 func Start(source Source) (*Process, error) {
+	if p, ready := tried.LoadAndDelete(source); ready {
+		return p.(*Process), nil
+	}
 	start := startLocal
 	if source.Image != "" {
 		start = startInContainer
 	}
 	for attempt := 1; ; attempt++ {
-		p := &Process{Password: rand.Text(), exited: make(chan struct{})}
+		p := &Process{Password: rand.Text(), exited: make(chan struct{}), started: func() {}}
 		if err := start(p, source); err != nil {
 			return nil, err
 		}
 		err := p.await(source)
+		p.started()
 		if err == nil {
 			return p, nil
 		}
@@ -55,9 +61,21 @@ func Start(source Source) (*Process, error) {
 		// Somebody can take a free port before the server binds it.
 		if output := p.output.String(); attempt == 5 || !strings.Contains(strings.ToLower(output), "already in use") {
 			return nil, fmt.Errorf("%s did not start as a Redis or Valkey server of 6.2 or later: %w; its output ended: %q",
-				source, err, strings.ReplaceAll(output, p.Password, "(redacted)"))
+				source, err, p.redact(output, source))
 		}
 	}
+}
+
+// redact takes out of a server's output its password, and the long values of its variables, which may hold others.
+func (p *Process) redact(output string, source Source) string {
+	for _, value := range source.variables() {
+		for word := range strings.FieldsSeq(value) {
+			if len(word) > len("false") && !strings.HasPrefix(word, "--") {
+				output = strings.ReplaceAll(output, word, "(redacted)")
+			}
+		}
+	}
+	return strings.ReplaceAll(output, p.Password, "(redacted)")
 }
 
 // Stop kills the server and waits until it is gone.
@@ -75,18 +93,21 @@ func (p *Process) gone() bool {
 // Dial opens a connection that has not logged in.
 func (p *Process) Dial() (net.Conn, error) { return net.DialTimeout(p.Network, p.Addr, 10*time.Second) }
 
-func (p *Process) flags(dir string, cluster bool) []string {
-	flags := []string{
-		"--save", "", "--appendonly", "no", "--dir", dir, "--loglevel", "warning", "--crash-log-enabled", "no",
-		"--user", ControlUser, "on", ">" + p.Password, "~*", "&*", "+@all",
-	}
+// settings lists a server's configuration, one directive with its arguments each.
+func (p *Process) settings(dir string, cluster bool) [][]string {
+	password := ""
 	if p.Locked {
-		flags = append(flags, "--requirepass", p.Password)
+		password = p.Password
+	}
+	settings := [][]string{
+		{"save", ""}, {"appendonly", "no"}, {"dir", dir}, {"loglevel", "warning"}, {"crash-log-enabled", "no"},
+		{"requirepass", password}, {"user", ControlUser, "on", ">" + p.Password, "~*", "&*", "+@all"},
 	}
 	if cluster {
-		flags = append(flags, "--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1", "--cluster-announce-port", AnnouncedPort)
+		settings = append(settings, []string{"cluster-enabled", "yes"},
+			[]string{"cluster-announce-ip", "127.0.0.1"}, []string{"cluster-announce-port", AnnouncedPort})
 	}
-	return flags
+	return settings
 }
 
 // await waits for a login and a PING, since a container's port accepts
@@ -102,7 +123,7 @@ func (p *Process) await(source Source) error {
 		if err = c.Run([]string{"AUTH", ControlUser, p.Password}, []string{"PING"}); err != nil {
 			c.Close()
 			if source.Image != "" && c.Err() == nil && !strings.HasPrefix(err.Error(), "LOADING") {
-				return final{fmt.Errorf("the image's command does not pass its arguments on: %w", err)}
+				return final{fmt.Errorf("the image's command passes on neither its arguments nor REDIS_ARGS: %w", err)}
 			}
 		}
 		return err
@@ -111,7 +132,11 @@ func (p *Process) await(source Source) error {
 		return err
 	}
 	defer c.Close()
-	p.pid = c.Do("INFO", "server").InfoInt("process_id")
+	info := c.Do("INFO", "server")
+	p.pid = info.InfoInt("process_id")
+	if err := CheckVersion(info.Info("redis_version")); err != nil {
+		return fmt.Errorf("it %w", err)
+	}
 	if !source.Cluster {
 		return c.Err()
 	}

@@ -17,7 +17,7 @@ import (
 
 func defaultSource(t *testing.T) Source {
 	t.Helper()
-	source, err := Resolve("", "")
+	source, _, err := Resolve(Source{})
 	require.NoError(t, err)
 	return source
 }

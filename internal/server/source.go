@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -23,6 +24,17 @@ const DefaultImage = "redis:7.4.7"
 type Source struct {
 	Image, Binary string
 	Cluster       bool
+	Env           string // each NAME=value, with a NUL between them so that a Source can be compared
+}
+
+func (s Source) variables() map[string]string {
+	variables := map[string]string{}
+	for variable := range strings.SplitSeq(s.Env, "\x00") {
+		if name, value, found := strings.Cut(variable, "="); found {
+			variables[name] = value
+		}
+	}
+	return variables
 }
 
 // String names the image or the program.
@@ -33,45 +45,99 @@ func (s Source) String() string {
 	return s.Binary
 }
 
-const howToGetOne = "start Docker, or put redis-server or valkey-server on PATH " +
+const installOne = "put redis-server or valkey-server on PATH " +
 	"(apt install redis-server, brew install redis, or micromamba install -c conda-forge redis-server)"
 
 // Resolve decides what serves a test that pins an image, a binary or nothing.
-func Resolve(image, binary string) (Source, error) {
-	if image != "" && binary != "" {
-		return Source{}, errors.New("pin an image or a binary, not both")
+// The notice says why a program stands in although there is an engine. A
+// failure is remembered, so that each test gets it at once.
+func Resolve(want Source) (_ Source, notice string, _ error) {
+	if want.Image != "" && want.Binary != "" {
+		return Source{}, "", errors.New("pin an image or a binary, not both")
 	}
-	if image == "" && binary == "" {
-		image, binary = os.Getenv("REDISATOM_IMAGE"), os.Getenv("REDISATOM_BINARY")
-		if image != "" && binary != "" {
-			return Source{}, errors.New("set REDISATOM_IMAGE or REDISATOM_BINARY, not both")
+	if want.Image == "" && want.Binary == "" {
+		want.Image, want.Binary = os.Getenv("REDISATOM_IMAGE"), os.Getenv("REDISATOM_BINARY")
+		if want.Image != "" && want.Binary != "" {
+			return Source{}, "", errors.New("set REDISATOM_IMAGE or REDISATOM_BINARY, not both")
 		}
 	}
 	// Looking through PATH costs as much as a whole test.
-	return resolved.get([4]string{image, binary, os.Getenv("PATH"), os.Getenv("REDISATOM_BINARY")}, func() (Source, error) {
-		if binary != "" {
-			source, _, err := program(binary)
-			return source, err
-		}
-		_, noEngine := engine()
-		return choose(image, noEngine)
+	r, err := resolved.get(wish{want, os.Getenv("PATH"), os.Getenv("REDISATOM_BINARY")}, func() (resolution, error) {
+		return resolve(want)
 	})
+	r.source.Cluster, r.source.Env = want.Cluster, want.Env
+	return r.source, r.notice, err
+}
+
+// wish is all that a resolution depends on.
+type wish struct {
+	Source
+	path, defaultBinary string
+}
+
+type resolution struct {
+	source Source
+	notice string
 }
 
 var (
-	resolved   memo[[4]string, Source]
+	resolved   memo[wish, resolution]
 	identified memo[string, string]
+	trials     memo[Source, struct{}]
+	// tried holds, by Source, the server that showed that an image works, for the first Start.
+	tried sync.Map
 )
 
-// choose serves an image, or no pin at all, given why no engine answers.
-func choose(image string, noEngine error) (Source, error) {
-	if noEngine == nil {
-		return Source{Image: cmp.Or(image, DefaultImage)}, nil
+func resolve(want Source) (resolution, error) {
+	if want.Binary != "" {
+		source, _, err := program(want.Binary)
+		return resolution{source: source}, err
 	}
-	if image != "" {
-		return standIn(image)
+	image := want
+	image.Image = cmp.Or(want.Image, DefaultImage)
+	_, noEngine := engine()
+	if noEngine != nil {
+		return withoutEngine(want.Image, noEngine)
 	}
-	var unfit error
+	_, err := trials.get(image, func() (struct{}, error) {
+		p, err := Start(image)
+		if err == nil {
+			tried.Store(image, p)
+		}
+		return struct{}{}, err
+	})
+	if errors.As(err, &engineFailure{}) {
+		return withoutEngine(want.Image, err)
+	}
+	return resolution{source: image}, err
+}
+
+// withoutEngine finds a program for an image, or for no pin at all, given why no container can be had.
+func withoutEngine(image string, cause error) (r resolution, err error) {
+	failed := errors.As(cause, &engineFailure{})
+	switch {
+	case image != "":
+		if r.source, err = standIn(image); err != nil && failed {
+			err = fmt.Errorf("%w\n%w", cause, err)
+		}
+	case failed:
+		if r.source, err = firstFit(); err != nil {
+			err = fmt.Errorf("no server to test on: %w. Or %w", cause, err)
+		}
+	default:
+		if r.source, err = firstFit(); err != nil {
+			err = fmt.Errorf("no server to test on: start Docker, or %w\nTestcontainers said: %w", err, cause)
+		}
+	}
+	if failed {
+		r.notice = fmt.Sprintf("this test runs on %s, and not in a container: %v", r.source, cause)
+	}
+	return r, err
+}
+
+// firstFit finds the first server program on PATH that is new enough.
+func firstFit() (Source, error) {
+	unfit := errors.New(installOne)
 	for _, path := range onPath("redis-server", "valkey-server") {
 		source, _, err := program(path)
 		if err == nil {
@@ -79,7 +145,7 @@ func choose(image string, noEngine error) (Source, error) {
 		}
 		unfit = errors.Join(unfit, err)
 	}
-	return Source{}, errors.Join(fmt.Errorf("no server to test on: %s. Testcontainers said: %w", howToGetOne, noEngine), unfit)
+	return Source{}, unfit
 }
 
 // onPath lists every program of these names, and not only the first of each.
@@ -114,7 +180,7 @@ var exactImage = regexp.MustCompile(`^(?:docker\.io/)?(?:(?:library/)?(redis)|va
 func standIn(image string) (Source, error) {
 	match := exactImage.FindStringSubmatch(image)
 	if match == nil {
-		return Source{}, fmt.Errorf("image %q needs a Docker engine, and none answers: "+
+		return Source{}, fmt.Errorf("image %q needs a Docker engine that can run it: "+
 			"only a tag of one release, such as %s, can be served by a local program", image, DefaultImage)
 	}
 	want := match[1] + match[2] + " " + match[3]
@@ -129,11 +195,11 @@ func standIn(image string) (Source, error) {
 			found = append(found, release)
 		}
 	}
-	return Source{}, fmt.Errorf("image %q is pinned, no Docker engine answers, and no program on PATH is %s (found: %s): "+
+	return Source{}, fmt.Errorf("image %q is pinned, no Docker engine runs it, and no program on PATH is %s (found: %s): "+
 		"start Docker, or install that release", image, want, cmp.Or(strings.Join(found, ", "), "none"))
 }
 
-var versionLine = regexp.MustCompile(`^(?:(Redis)|Valkey)? ?[Ss]erver v=((\d+)\.(\d+)\.\d+)`)
+var versionLine = regexp.MustCompile(`^(?:(Redis)|Valkey)? ?[Ss]erver v=(\d+\.\d+\.\d+)`)
 
 func identify(path string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
@@ -145,8 +211,18 @@ func identify(path string) (string, error) {
 	if match == nil {
 		return "", errors.Join(fmt.Errorf("%s is not a Redis or Valkey server: --version printed %.80q", path, out), err)
 	}
-	if major, minor := match[3], match[4]; len(major) == 1 && (major < "6" || major == "6" && minor < "2") {
-		return "", fmt.Errorf("%s is version %s, and 6.2 or later is needed", path, match[2])
+	if err := CheckVersion(match[2]); err != nil {
+		return "", fmt.Errorf("%s %w", path, err)
 	}
 	return strings.ToLower(cmp.Or(match[1], "Valkey")) + " " + match[2], nil
+}
+
+// CheckVersion refuses a server that is older than 6.2. The error wants the server's name before it.
+func CheckVersion(version string) error {
+	var major, minor int
+	_, _ = fmt.Sscanf(version, "%d.%d", &major, &minor) // one that does not parse is refused
+	if major < 6 || major == 6 && minor < 2 {
+		return fmt.Errorf("is version %s, and 6.2 or later is needed", version)
+	}
+	return nil
 }

@@ -15,6 +15,11 @@ import (
 
 var errNoEngine = errors.New("no engine in this test")
 
+func choose(image string, cause error) (Source, error) {
+	r, err := withoutEngine(image, cause)
+	return r.source, err
+}
+
 // pathOf makes PATH a folder for each map, of programs that only print their version.
 func pathOf(t *testing.T, folders ...map[string]string) (dirs []string) {
 	t.Helper()
@@ -29,15 +34,6 @@ func pathOf(t *testing.T, folders ...map[string]string) (dirs []string) {
 	t.Setenv("REDISATOM_IMAGE", "")
 	t.Setenv("REDISATOM_BINARY", "")
 	return dirs
-}
-
-func TestAnEngineServesEveryImageAndTheDefault(t *testing.T) {
-	pathOf(t, map[string]string{"redis-server": "Redis server v=7.4.7"})
-	for pin, want := range map[string]string{"": DefaultImage, "redis:7.4.7": "redis:7.4.7", "team/cache:edge": "team/cache:edge"} {
-		source, err := choose(pin, nil)
-		require.NoError(t, err)
-		assert.Equal(t, Source{Image: want}, source)
-	}
 }
 
 func TestWithNoEngineOnlyTheExactReleaseStandsIn(t *testing.T) {
@@ -109,15 +105,15 @@ func TestTheEnvironmentServesOnlyTestsThatPinNothing(t *testing.T) {
 	dirs := pathOf(t, map[string]string{"default": "Redis server v=7.0.12", "pinned": "Redis server v=8.8.0"})
 	t.Setenv("REDISATOM_BINARY", "default")
 	for pin, want := range map[string]string{"": "default", "pinned": "pinned"} {
-		source, err := Resolve("", pin)
+		source, _, err := Resolve(Source{Binary: pin})
 		require.NoError(t, err)
 		assert.Equal(t, Source{Binary: filepath.Join(dirs[0], want)}, source)
 	}
 
 	t.Setenv("REDISATOM_IMAGE", "redis:7.0.12")
-	_, err := Resolve("", "")
+	_, _, err := Resolve(Source{})
 	assert.EqualError(t, err, "set REDISATOM_IMAGE or REDISATOM_BINARY, not both")
-	source, err := Resolve("", "pinned")
+	source, _, err := Resolve(Source{Binary: "pinned"})
 	require.NoError(t, err)
 	assert.Equal(t, Source{Binary: dirs[0] + "/pinned"}, source)
 }
@@ -126,8 +122,33 @@ func TestTheDefaultImageIsThatOfTheEnvironment(t *testing.T) {
 	dirs := pathOf(t, map[string]string{"redis-server": "Redis server v=7.4.7", "redis-server-7.0.12": "Redis server v=7.0.12"})
 	t.Setenv("REDISATOM_IMAGE", "redis:7.0.12")
 
-	source, err := Resolve("", "")
+	source, _, err := Resolve(Source{})
 
 	require.NoError(t, err)
 	assert.Contains(t, []Source{{Image: "redis:7.0.12"}, {Binary: dirs[0] + "/redis-server-7.0.12"}}, source, "with an engine or without")
+}
+
+func TestAnEngineThatFailsIsNamedAndAProgramStandsIn(t *testing.T) {
+	failure := engineFailure{errSilent}
+	pathOf(t, map[string]string{})
+	for _, pin := range []string{"", "redis:7.4.7"} {
+		_, err := withoutEngine(pin, failure)
+		assert.ErrorIs(t, err, errSilent)
+		assert.ErrorContains(t, err, "on PATH")
+	}
+
+	program := pathOf(t, map[string]string{"redis-server": "Redis server v=7.4.7"})[0] + "/redis-server"
+	for _, pin := range []string{"", "redis:7.4.7"} {
+		r, err := withoutEngine(pin, failure)
+		require.NoError(t, err)
+		assert.Equal(t, resolution{Source{Binary: program}, "this test runs on " + program + ", and not in a container: " + errSilent.Error()}, r)
+	}
+	r, _ := withoutEngine("", errNoEngine)
+	assert.Empty(t, r.notice, "a machine with no engine is nothing to remark on")
+}
+
+func TestACommandInShellFormIsGivenOurArguments(t *testing.T) {
+	assert.Equal(t, []string{"entry.sh", "/bin/sh", "-c", `redis-server /etc/r.conf "$@"`, "sh"},
+		takingArguments([]string{"entry.sh", "/bin/sh", "-c", "redis-server /etc/r.conf\n"}))
+	assert.Equal(t, []string{"entry.sh", "redis-server"}, takingArguments([]string{"entry.sh", "redis-server"}))
 }

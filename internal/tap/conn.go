@@ -2,11 +2,9 @@ package tap
 
 import (
 	"errors"
+	"io"
 	"net"
 	"slices"
-	"strconv"
-	"strings"
-	"syscall"
 	"time"
 
 	"github.com/redisatom/redisatom/internal/command"
@@ -27,13 +25,15 @@ type Conn struct {
 	gone     bool     // the client sends no more
 	finished bool     // the server answers no more
 	reset    bool     // end with RST
+	quiet    bool     // CLIENT REPLY is OFF, as far as replies tell
+	replica  bool     // the server sends its replication stream, and no more replies
 	inbox    []byte   // what waits to be written to the server
 	writing  bool     // writeServer is at work
 	outbox   []byte
 	wake     chan struct{}
 	written  chan struct{} // closed when the client's side is closed
 
-	// Only the goroutine that reads the client uses these.
+	// Only Send uses these, and the Router calls it for one batch at a time.
 	sending    bool   // inside MULTI, as far as requests tell
 	replyMode  string // of CLIENT REPLY
 	sendBuffer []byte
@@ -75,16 +75,25 @@ func (c *Conn) readClient() {
 		if len(batch) > 0 {
 			c.tap.Router.Route(c, batch)
 		}
-		if errors.Is(err, resp.ErrProtocol) {
-			// The server closes such a connection, after its earlier replies.
-			c.Wait(nil)
-			c.deliver(resp.Error("ERR Protocol error: malformed request"))
-			c.Close(false)
-		}
-		if err != nil {
-			c.clientLeft(errors.Is(err, syscall.ECONNRESET))
+		if malformed := (resp.Malformed{}); errors.As(err, &malformed) {
+			c.sendMalformed(malformed.Sample)
 			return
 		}
+		if err != nil {
+			// A socket that is closed with a reply unread is reset, which each system words in its own way.
+			c.clientLeft(!errors.Is(err, io.EOF) && !errors.Is(err, net.ErrClosed))
+			return
+		}
+	}
+}
+
+// sendMalformed lets the server word its own protocol error, after its earlier
+// replies. It then closes the connection, and must do so too if it sees no error.
+func (c *Conn) sendMalformed(sample string) {
+	c.Wait(nil)
+	_, _ = io.WriteString(c.server, sample) // readServer sees a broken connection
+	if server, canHalfClose := c.server.(interface{ CloseWrite() error }); !canHalfClose || server.CloseWrite() != nil {
+		c.Close(false)
 	}
 }
 
@@ -124,6 +133,11 @@ func (c *Conn) Send(batch ...*Request) {
 	if len(batch) == 0 {
 		return
 	}
+	for i := len(batch) - 1; i >= 0; i-- {
+		if then := batch[i].Then; then != nil {
+			batch = slices.Insert(slices.Clone(batch), i+1, then)
+		}
+	}
 	out, now := c.sendBuffer[:0], time.Now()
 	for _, req := range batch {
 		args := req.Args
@@ -131,8 +145,9 @@ func (c *Conn) Send(batch ...*Request) {
 			args = req.Substitute
 		}
 		if c.followReplyMode(req) {
-			args, req.Override = []string{"PING"}, "+OK\r\n"
+			args, req.Rewrite = []string{"PING"}, acknowledge
 		}
+		req.leavesQuiet = c.replyMode == "OFF"
 		req.SentAt, req.Done = now, make(chan struct{})
 		req.Blocks = !c.sending && c.tap.Table.Blocks(req.Name, req.Args)
 		c.sending = req.Name == "MULTI" || c.sending && !EndsMulti(req.Name)
@@ -140,7 +155,7 @@ func (c *Conn) Send(batch ...*Request) {
 	}
 	c.tap.Mu.Lock()
 	direct := len(c.pending) == 0 && len(out) <= surelyBuffered
-	if c.finished {
+	if c.finished || c.replica {
 		for _, req := range batch {
 			close(req.Done)
 		}
@@ -159,6 +174,14 @@ func (c *Conn) Send(batch ...*Request) {
 	}
 }
 
+// InMulti reports whether a MULTI block is open, as far as the requests that were sent tell.
+func (c *Conn) InMulti() bool { return c.sending }
+
+// Hidden makes a request of ours for Send, whose reply the client does not get.
+func (c *Conn) Hidden(args ...string) *Request {
+	return &Request{Conn: c, Args: args, Name: command.Name(args), hidden: true}
+}
+
 func (c *Conn) writeServer() {
 	for {
 		c.tap.Mu.Lock()
@@ -175,6 +198,10 @@ func (c *Conn) writeServer() {
 // followReplyMode takes CLIENT REPLY over from the server, so that every
 // command still has a reply to judge. It reports whether req is that command.
 func (c *Conn) followReplyMode(req *Request) bool {
+	if req.hidden {
+		req.silent = true
+		return false
+	}
 	req.silent = c.replyMode == "SKIP" || c.replyMode == "OFF" && req.Name != "RESET"
 	if c.replyMode == "SKIP" || req.Name == "RESET" {
 		c.replyMode = ""
@@ -191,6 +218,14 @@ func (c *Conn) followReplyMode(req *Request) bool {
 		return false
 	}
 	return true
+}
+
+// acknowledge turns the reply to PING into that to CLIENT REPLY. An error stays, such as NOAUTH.
+func acknowledge(reply resp.Reply) resp.Reply {
+	if reply.IsError() {
+		return reply
+	}
+	return "+OK\r\n"
 }
 
 // Wait waits until all that was sent is answered, and reports false if stop closes first.
@@ -234,104 +269,4 @@ func (c *Conn) abort() {
 	c.Close(false)
 	_ = c.client.Close()
 	<-c.written
-}
-
-func (c *Conn) readServer() {
-	reader := resp.NewReader(c.server)
-	for {
-		reply, err := reader.Next()
-		c.tap.Mu.Lock()
-		for ; reply != ""; reply, err = reader.Buffered() {
-			c.receive(reply)
-		}
-		if c.closeIfDrained(); err != nil {
-			c.finished = true
-			for _, req := range c.pending {
-				req.Lost = true
-				c.tap.Router.Settled(req)
-				close(req.Done)
-			}
-			c.pending = nil
-			delete(c.tap.conns, c)
-		}
-		c.tap.Mu.Unlock()
-		c.deliver("")
-		if err != nil {
-			_ = c.server.Close()
-			return
-		}
-	}
-}
-
-// receive pairs a frame with its request, if it answers one.
-func (c *Conn) receive(reply resp.Reply) {
-	if len(c.pending) == 0 || !c.answers(c.pending[0], reply) {
-		if !c.muted {
-			c.outbox = append(c.outbox, reply...)
-		}
-		return
-	}
-	req := c.pending[0]
-	c.pending, c.last = c.pending[1:], req
-	if req.Override != "" && (reply.IsError() || !req.Override.IsError()) {
-		reply = req.Override
-	}
-	if req.Name == "CLUSTER" && c.tap.Announced != "" {
-		reply = c.announce(reply)
-	}
-	c.muted = c.muted || req.Lose != nil && req.Lose(reply)
-	req.Reply, req.Lost, req.took = reply, req.Lost || c.muted, time.Since(req.SentAt)
-	c.follow(req, c.tap)
-	if !c.muted && !req.silent {
-		c.outbox = append(c.outbox, reply...)
-	}
-	c.tap.Router.Settled(req)
-	close(req.Done)
-}
-
-// announce puts the port that this client dialled where a cluster node names its own.
-func (c *Conn) announce(reply resp.Reply) resp.Reply {
-	port := strconv.Itoa(c.client.LocalAddr().(*net.TCPAddr).Port)
-	if text := reply.Text(); strings.Contains(text, ":"+c.tap.Announced+"@") {
-		return resp.Bulk(strings.ReplaceAll(text, ":"+c.tap.Announced+"@", ":"+port+"@"))
-	}
-	return resp.Reply(strings.ReplaceAll(string(reply), "\n:"+c.tap.Announced+"\r", "\n:"+port+"\r"))
-}
-
-func (c *Conn) deliver(extra resp.Reply) {
-	if extra != "" {
-		c.tap.Mu.Lock()
-		c.outbox = append(c.outbox, extra...)
-		c.tap.Mu.Unlock()
-	}
-	select {
-	case c.wake <- struct{}{}:
-	default:
-	}
-}
-
-// writeClient has its own goroutine because a client may write a whole
-// pipeline before it reads, and the server buffers replies without bound.
-func (c *Conn) writeClient() {
-	defer close(c.written)
-	var out []byte
-	for range c.wake {
-		c.tap.Mu.Lock()
-		out, c.outbox = c.outbox, out[:0]
-		finished, reset := c.finished, c.reset
-		c.tap.Mu.Unlock()
-		if len(out) > 0 {
-			_, _ = c.client.Write(out) // readClient sees a client that left
-		}
-		if cap(out) > 1<<20 {
-			out = nil
-		}
-		if finished {
-			if reset {
-				_ = c.client.SetLinger(0)
-			}
-			_ = c.client.Close()
-			return
-		}
-	}
 }

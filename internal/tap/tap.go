@@ -35,16 +35,24 @@ type Tap struct {
 	User   string // likewise
 	// Announced is the port that a cluster node gives as its own, or empty.
 	Announced string
+	// PushesWhenQuiet says whether the server sends confirmations and messages under CLIENT REPLY OFF.
+	PushesWhenQuiet bool
 
 	// Mu guards every Conn's State and every Request's results.
 	Mu    sync.Mutex
 	conns map[*Conn]bool
 }
 
+// Role tells the Router whose port a request came through.
+type Role struct {
+	Owner    int           // the operation of a race, from 1, or 0
+	Lent     bool          // only operations are given it, and not the test itself
+	Patience time.Duration // the read timeout of its clients, if known
+}
+
 // Port is one loopback address of a Tap.
 type Port struct {
-	Owner    int           // tells the Router whose port this is
-	Patience time.Duration // the read timeout of this port's clients, if known
+	Role
 
 	tap      *Tap
 	listener net.Listener
@@ -73,14 +81,14 @@ func (p *Port) retire() {
 }
 
 // Listen opens a port.
-func (t *Tap) Listen(owner int, patience time.Duration) (*Port, error) {
+func (t *Tap) Listen(role Role) (*Port, error) {
 	config := net.ListenConfig{KeepAlive: -1}
 	config.SetMultipathTCP(false) // such a socket takes several times as long to open
 	listener, err := config.Listen(context.Background(), "tcp4", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
-	p := &Port{Owner: owner, Patience: patience, tap: t, listener: listener}
+	p := &Port{Role: role, tap: t, listener: listener}
 	go func() {
 		for {
 			accepted, _ := listener.Accept()
@@ -167,10 +175,13 @@ type Request struct {
 	Pipelined bool
 
 	// The Router may set these before Send.
-	Index      int                   // the Router's own number for it
-	Substitute []string              // is sent in place of Args
-	Override   resp.Reply            // is delivered in place of the reply
-	Lose       func(resp.Reply) bool // drops this reply, and all behind it
+	Index      int                         // the Router's own number for it
+	Substitute []string                    // is sent in place of Args
+	Rewrite    func(resp.Reply) resp.Reply // gives what is delivered in place of the reply
+	Lose       func(resp.Reply) bool       // drops this reply, and all behind it
+	Then       *Request                    // is sent right behind it
+
+	Refused bool // by Refuse
 
 	// Send sets these.
 	Blocks bool
@@ -186,5 +197,14 @@ type Request struct {
 
 	confirmations int  // that a subscription still waits for
 	silent        bool // under CLIENT REPLY OFF or SKIP
+	leavesQuiet   bool // CLIENT REPLY is OFF after it
+	hidden        bool // it is ours, and not the client's
 	took          time.Duration
+}
+
+// Refuse keeps the request from the server, and has an error delivered for it.
+// An arity error is sent in its place, which keeps the order of replies and aborts an open MULTI.
+func (req *Request) Refuse(message string) {
+	req.Substitute, req.Refused = []string{"ECHO"}, true
+	req.Rewrite = func(resp.Reply) resp.Reply { return resp.Error(message) }
 }

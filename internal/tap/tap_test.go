@@ -22,7 +22,7 @@ func TestAClosedPortStaysTakenWhileAClientKeepsDiallingIt(t *testing.T) {
 		}
 	}
 	useAndClose := func() *Port {
-		port, err := tap.Listen(0, 0)
+		port, err := tap.Listen(Role{})
 		require.NoError(t, err)
 		visit(port)
 		port.Close()

@@ -2,6 +2,7 @@
 package testkit
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,6 +10,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/redisatom/redisatom/fixture"
 )
@@ -77,4 +80,11 @@ func (s *Spy) Text() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.output.String()
+}
+
+// Do sends a command on one connection, as Conn.Do does in later releases of go-redis.
+func Do(ctx context.Context, conn *redis.Conn, args ...any) *redis.Cmd {
+	cmd := redis.NewCmd(ctx, args...)
+	_ = conn.Process(ctx, cmd) // cmd holds the error
+	return cmd
 }

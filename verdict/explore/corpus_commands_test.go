@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redisatom/redisatom/fixture"
+	"github.com/redisatom/redisatom/internal/testkit"
 	"github.com/redisatom/redisatom/probe"
 	"github.com/redisatom/redisatom/verdict/explore"
 )
@@ -53,12 +54,12 @@ func commandSpecimens() []specimen {
 		return func(ctx context.Context, rdb *redis.Client) (any, error) {
 			conn := rdb.Conn()
 			defer conn.Close()
-			if err := conn.Do(ctx, "WATCH", "name").Err(); err != nil {
+			if err := testkit.Do(ctx, conn, "WATCH", "name").Err(); err != nil {
 				return nil, err
 			}
 			if err := conn.Get(ctx, "name").Err(); err != nil {
 				if cleanUp {
-					conn.Do(ctx, "UNWATCH")
+					testkit.Do(ctx, conn, "UNWATCH")
 				}
 				return nil, err
 			}
@@ -130,7 +131,7 @@ for _, key in ipairs(KEYS) do redis.call('SADD', key, ARGV[1]) end return 1`, "f
 			conn := rdb.Conn()
 			defer conn.Close()
 			for _, c := range []cmd{{"MULTI"}, {"SET", "doc", "v"}, {"SADD", "index", "doc"}, {"EXEC"}} {
-				if err := conn.Do(ctx, c...).Err(); err != nil {
+				if err := testkit.Do(ctx, conn, c...).Err(); err != nil {
 					return nil, err
 				}
 			}

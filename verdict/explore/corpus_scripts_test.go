@@ -412,7 +412,7 @@ func optInSpecimens() []specimen {
 // withoutRetries runs op on a client of the application's own, which sends nothing twice.
 func withoutRetries(op fixture.Op) fixture.Op {
 	return func(ctx context.Context, rdb *redis.Client) (any, error) {
-		own := redis.NewClient(&redis.Options{Addr: rdb.Options().Addr, MaxRetries: -1, DialerRetries: 1})
+		own := redis.NewClient(&redis.Options{Addr: rdb.Options().Addr, MaxRetries: -1})
 		defer own.Close()
 		return op(ctx, own)
 	}

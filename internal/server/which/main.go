@@ -21,7 +21,7 @@ func main() {
 		images = []string{""}
 	}
 	for _, image := range images {
-		source, err := server.Resolve(image, "")
+		source, _, err := server.Resolve(server.Source{Image: image})
 		if err != nil {
 			log.Fatal(err)
 		}
