@@ -18,16 +18,22 @@ import (
 type baseClient struct {
 	port *tap.Port
 	rdb  *redis.Client
+	// These are set on a client with the default options, whose connections may serve the next test.
+	lines *goredis.Lines
+	lease *goredis.Lease
 }
 
 // clientOptions are the defaults, changed by the test's own.
 func clientOptions(custom func(*redis.Options)) *redis.Options {
-	options := goredis.Defaults()
-	if custom != nil {
-		custom(options)
+	if custom == nil {
+		return defaultOptions
 	}
+	options := goredis.Defaults()
+	custom(options)
 	return options
 }
+
+var defaultOptions = goredis.Defaults()
 
 // defaultReadTimeout is that of the go-redis release in use.
 var defaultReadTimeout = func() time.Duration {
@@ -36,21 +42,39 @@ var defaultReadTimeout = func() time.Duration {
 	return stock.Options().ReadTimeout
 }()
 
-func (n *node) newBaseClient(options redis.Options, db int, role tap.Role) (*baseClient, error) {
+func (s *Session) newBaseClient(role tap.Role) (*baseClient, error) {
+	options, keep := *s.options, role == operationRole && s.config.Client == nil && s.remote == nil
 	role.Patience = cmp.Or(options.ReadTimeout, defaultReadTimeout)
-	port, err := n.tap.Listen(role)
+	port, err := s.tap.Listen(role)
 	if err != nil {
 		return nil, err
 	}
-	goredis.ToTap(&options, port.Addr())
-	options.DB = db
-	return &baseClient{port, redis.NewClient(&options)}, nil
+	options.DB = s.home
+	b := &baseClient{port: port}
+	if keep {
+		b.lines = goredis.NewLines(port.Addr())
+	}
+	return b.renewed(options), nil
+}
+
+// renewed makes a new client on the same port and lines.
+func (b *baseClient) renewed(options redis.Options) *baseClient {
+	next := &baseClient{port: b.port, lines: b.lines}
+	if goredis.ToTap(&options, b.port.Addr()); b.lines != nil {
+		next.lease = b.lines.Lend()
+		options.Dialer = next.lease.Dial
+	}
+	next.rdb = redis.NewClient(&options)
+	return next
 }
 
 func (b *baseClient) close() {
 	if b != nil {
 		_ = b.rdb.Close() // the test may have closed it
 		b.port.Close()
+		if b.lines != nil {
+			b.lines.Close()
+		}
 	}
 }
 
@@ -100,7 +124,7 @@ func (s *Session) reach(role tap.Role, withPool bool) (addr string, pool *baseCl
 		pool.close()
 		if role == operationRole && s.config.Client == nil && s.warm != nil {
 			pool, s.warm = s.warm, nil
-		} else if pool, err = s.newBaseClient(*s.options, s.home, role); err != nil {
+		} else if pool, err = s.newBaseClient(role); err != nil {
 			return "", nil, err
 		}
 		if set.pools[role] = pool; role == testRole {
@@ -178,6 +202,19 @@ func (s *Session) poolAt(port *tap.Port) *baseClient {
 	return nil
 }
 
+// unaltered reports whether a client has n connections that are idle, and as new ones would be.
+func (s *Session) unaltered(pool *baseClient, n int) bool {
+	if stats := pool.rdb.PoolStats(); stats.TotalConns != stats.IdleConns || pool.port.Closed() {
+		return false
+	}
+	s.tap.Mu.Lock()
+	defer s.tap.Mu.Unlock()
+	conns := slices.DeleteFunc(s.tap.Conns(), func(c *tap.Conn) bool { return c.Port != pool.port || c.Gone() })
+	return len(conns) == n && !slices.ContainsFunc(conns, func(c *tap.Conn) bool {
+		return c.Altered || c.Muted() || c.Multi != nil || c.Watches != nil || len(c.Pending()) > 0
+	})
+}
+
 // closeClients ends all that the test was given.
 func (s *Session) closeClients() {
 	s.clients.Lock()
@@ -186,23 +223,25 @@ func (s *Session) closeClients() {
 		port.Close()
 	}
 	for _, pool := range s.pools {
-		pool.close()
+		if pool.lease == nil || !pool.lease.End(func(n int) bool { return s.unaltered(pool, n) }) {
+			pool.close()
+			continue
+		}
+		_ = pool.rdb.Close() // the test may have closed it
+		s.warm = pool
 	}
 	for _, pool := range s.retired {
 		pool.close()
 	}
 }
 
-// prepareClient gives the next test a port and a connected client ahead of time, if this test used them.
+// prepareClient gives the next test a port and a client ahead of time, if this test used them.
 func (s *Session) prepareClient() (err error) {
+	if s.warm != nil && s.warm == s.pools[operationRole] {
+		s.warm = s.warm.renewed(*defaultOptions)
+	}
 	if s.port == nil && len(s.ports) > 0 {
 		s.port, err = s.tap.Listen(testRole)
 	}
-	if err != nil || s.warm != nil || s.pools[operationRole] == nil || s.config.Client != nil {
-		return err
-	}
-	if s.warm, err = s.newBaseClient(*s.options, 0, operationRole); err != nil {
-		return err
-	}
-	return s.warm.rdb.Ping(context.Background()).Err()
+	return err
 }

@@ -3,7 +3,6 @@ package engine
 import (
 	"fmt"
 	"net"
-	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -206,15 +205,11 @@ func greet(nc net.Conn, requests ...[]string) (net.Conn, error) {
 
 // Route hands requests to the test that has the server.
 func (n *node) Route(c *tap.Conn, batch []*tap.Request) {
-	switch s := n.tenant.Load(); {
-	case c.Port.Closed(): // a batch that was read just before its test ended is not the next test's
-		c.Close(false)
-	case s == nil && slices.ContainsFunc(batch, func(req *tap.Request) bool { return !command.IsHandshake(req.Name, req.Args) }):
-		c.Close(false)
-	case s == nil: // the next test's client connects
-		c.Send(batch...)
-	default:
+	// A batch that was read just before its test ended is not the next test's.
+	if s := n.tenant.Load(); s != nil && !c.Port.Closed() {
 		s.route(c, batch)
+	} else {
+		c.Close(false)
 	}
 }
 

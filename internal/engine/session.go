@@ -214,6 +214,8 @@ func (s *Session) revive() error {
 	s.control.Aside, s.broken = s.monitor.add, nil
 	s.mirror.forget()
 	s.retireClients(func(*baseClient) bool { return true }) // on Windows a pool does not notice that its connections have closed
+	s.warm.close()
+	s.warm = nil
 	if s.remote != nil {
 		return nil
 	}

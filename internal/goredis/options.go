@@ -1,4 +1,4 @@
-// Package goredis prepares the options of go-redis clients. It works with every
+// Package goredis prepares go-redis clients: their options and connections. It works with every
 // v9 release, so it names the fields that only later ones have by text.
 package goredis
 

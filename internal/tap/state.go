@@ -19,8 +19,11 @@ type State struct {
 	Watches          []*Request // that are in force
 	Debugging        bool       // under SCRIPT DEBUG
 	Tracking         bool       // it has asked to hear of writes, as a client-side cache does
+	// Altered is set once it differs from a connection that go-redis has just opened.
+	Altered bool
 
 	login         []string
+	greeted       bool
 	monitoring    bool
 	selects       []int // queued; -1 for any other command
 	subscriptions map[string]map[string]bool
@@ -42,10 +45,13 @@ func (s *State) follow(req *Request, t *Tap) {
 	switch {
 	case req.Reply == "+QUEUED\r\n" && req.Queued:
 		s.selects = append(s.selects, selected(req))
+		s.Altered = s.Altered || command.IsHandshake(req.Name, req.Args) && req.Name != "PING"
 	case req.Name == "EXEC" && s.Multi != nil:
 		if !req.Reply.IsError() || strings.HasPrefix(req.Reply.Text(), "EXECABORT") {
 			s.endMulti(req.Reply)
 		}
+	case req.Name == "CLIENT" && sub == "REPLY":
+		s.Altered = true
 	case req.Reply.IsError():
 	case req.Name == "MULTI":
 		s.Multi = req
@@ -56,23 +62,25 @@ func (s *State) follow(req *Request, t *Tap) {
 	case req.Name == "UNWATCH":
 		s.Watches = nil
 	case req.Name == "SELECT":
-		s.DB = selected(req)
+		s.DB, s.Altered = selected(req), true
 	case req.Name == "AUTH" && !req.hidden:
 		s.logIn(req.Args[1:])
 	case req.Name == "HELLO":
 		s.hello(req)
 	case req.Name == "RESET":
-		*s = State{Protocol: 2, User: t.User, Library: s.Library, Version: s.Version, Debugging: s.Debugging}
+		*s = State{Protocol: 2, User: t.User, Library: s.Library, Version: s.Version, Debugging: s.Debugging, Altered: true}
 	case req.Name == "MONITOR":
-		s.monitoring = true
+		s.monitoring, s.Altered = true, true
 	case req.Name == "SCRIPT" && sub == "DEBUG":
-		s.Debugging = command.Upper(req.Args, 2) != "NO"
+		s.Debugging, s.Altered = command.Upper(req.Args, 2) != "NO", true
 	case sub == "SETINFO" && command.Upper(req.Args, 2) == "LIB-NAME":
 		s.Library, _, _ = strings.Cut(req.Args[3], "(")
 	case sub == "SETINFO":
 		s.Version = req.Args[3]
 	case sub == "TRACKING":
-		s.Tracking = command.Upper(req.Args, 2) == "ON"
+		s.Tracking, s.Altered = command.Upper(req.Args, 2) == "ON", true
+	case req.Name == "CLIENT" && sub != "MAINT_NOTIFICATIONS", strings.HasSuffix(req.Name, "SUBSCRIBE"):
+		s.Altered = true
 	}
 }
 
@@ -94,7 +102,7 @@ func (s *State) endMulti(replies resp.Reply) {
 }
 
 func (s *State) logIn(credentials []string) {
-	s.User, s.login = "default", append([]string{"AUTH"}, credentials...)
+	s.User, s.login, s.Altered = "default", append([]string{"AUTH"}, credentials...), true
 	if len(credentials) == 2 {
 		s.User = credentials[0]
 	}
@@ -102,6 +110,7 @@ func (s *State) logIn(credentials []string) {
 
 func (s *State) hello(req *Request) {
 	s.Protocol = cmp.Or(int(req.Reply.Field("proto").Int()), s.Protocol)
+	s.Altered, s.greeted = s.Altered || s.greeted, true
 	for i := 2; i+2 < len(req.Args); i++ {
 		if command.Upper(req.Args, i) == "AUTH" {
 			s.logIn(req.Args[i+1 : i+3])
