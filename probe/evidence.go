@@ -18,6 +18,8 @@ type Evidence struct {
 	Corrects string `json:",omitempty"`
 
 	Before, After State
+	// Prefix is set on a URL server. The states hold no key outside it.
+	Prefix string `json:",omitempty"`
 
 	Result any    `json:"-"` // what the operation returned
 	Err    error  `json:"-"` // and its error, as returned

@@ -18,6 +18,9 @@ func Classify(ev *probe.Evidence, c Contract) Verdict {
 	if ev == nil {
 		v.evidence, v.Err = &probe.Evidence{}, errors.New("it was given no evidence")
 	}
+	if v.Err == nil {
+		v.Err = c.checkKeys(ev.Prefix)
+	}
 	if v.Err != nil {
 		return v.decide(Hold, "the contract cannot be used: "+v.Err.Error(), caller, "Mend the test.")
 	}

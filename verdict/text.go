@@ -187,6 +187,7 @@ func (v Verdict) keys() (rows [][]string) {
 			names[key] = true
 		}
 	}
+	maps.DeleteFunc(names, func(key string, _ bool) bool { return !strings.HasPrefix(key, ev.Prefix) }) // it was not read
 	type entry struct {
 		key     string
 		skipped int

@@ -19,8 +19,12 @@ package verdict
 
 import (
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
+	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/probe"
 )
 
@@ -116,6 +120,16 @@ func (c Contract) check() error {
 		return errors.New("its plan has no reason: set Reason")
 	case len(p.After) == 0:
 		return errors.New("its plan does not say what state must result: set After")
+	}
+	return nil
+}
+
+// checkKeys refuses a key that was never read, of which anything would seem true.
+func (c Contract) checkKeys(prefix string) error {
+	for _, key := range slices.Sorted(maps.Keys(c.After)) {
+		if !strings.HasPrefix(key, prefix) {
+			return fmt.Errorf("its After names key %s, outside the fixture's prefix %q: name it with fx.Key", keyspace.Label(key), prefix)
+		}
 	}
 	return nil
 }

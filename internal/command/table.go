@@ -61,16 +61,14 @@ func (t Table) add(entry []resp.Reply) {
 }
 
 // Spec describes a request's command, or its subcommand where the server lists those.
-func (t Table) Spec(name string, args []string) Spec { return t[t.FullName(name, args)] }
-
-// FullName is the name under which the table describes a request.
-func (t Table) FullName(name string, args []string) string {
-	if t[name].container {
-		if full := name + "|" + Upper(args, 1); t[full].Known {
-			return full
+func (t Table) Spec(name string, args []string) Spec {
+	spec := t[name]
+	if spec.container {
+		if sub := t[name+"|"+Upper(args, 1)]; sub.Known {
+			return sub
 		}
 	}
-	return name
+	return spec
 }
 
 // Keys lists the keys that a request names. complete is false when it may use

@@ -35,11 +35,14 @@ func New(table command.Table, prefix string, db int) *Guard {
 }
 
 // harmless lists the subcommands that touch nobody's data, which no script can call.
-var harmless = []string{"SCRIPT LOAD", "SCRIPT EXISTS", "FUNCTION LIST", "CLIENT REPLY", "ACL WHOAMI"}
+var harmless = []string{"SCRIPT LOAD", "SCRIPT EXISTS", "CLIENT REPLY", "ACL WHOAMI"}
 
 // Refuses says why a request must not be sent, or is empty.
 func (g *Guard) Refuses(name string, args []string) (reason string) {
-	checks, allowed := g.rules[g.table.FullName(name, args)]
+	checks, allowed := g.rules[name]
+	if !allowed {
+		checks, allowed = g.rules[name+"|"+command.Upper(args, 1)]
+	}
 	switch withSub := name + " " + command.Upper(args, 1); {
 	case strings.HasPrefix(name, "FCALL"):
 		return "a function's calls cannot be checked: test it on a server of the fixture's own"
@@ -56,7 +59,7 @@ func (g *Guard) Refuses(name string, args []string) (reason string) {
 	for _, c := range checks {
 		found := c.Find(args)
 		if c.kind == scanPattern && found == nil {
-			return "SCAN needs a MATCH under the prefix " + text.Quote(g.prefix)
+			return text.Word(name) + " needs a pattern under the prefix " + text.Quote(g.prefix)
 		}
 		if i := slices.IndexFunc(found, func(item string) bool { return !g.inside(c.kind, item) }); i >= 0 {
 			return g.outside(name, c.kind, found[i])

@@ -45,12 +45,14 @@ var beyondKeys = rules{
 	"MOVE":    {{database, command.Operand{Index: 2}}},
 	"SELECT":  {{database, command.Operand{Index: 1}}},
 
+	"PUBSUB|NUMSUB": {{channel, command.Operand{Index: 2, Last: -1}}}, "PUBSUB|CHANNELS": {{scanPattern, command.Operand{Index: 2}}},
+
 	"PING": nil, "ECHO": nil, "TIME": nil, "INFO": nil, "QUIT": nil, "WAIT": nil, "WAITAOF": nil, "ROLE": nil,
 	"MULTI": nil, "EXEC": nil, "DISCARD": nil, "UNWATCH": nil, "UNSUBSCRIBE": nil, "PUNSUBSCRIBE": nil, "SUNSUBSCRIBE": nil,
 }
 
 func newRules(table command.Table) rules {
-	all := rules{}
+	all := rules{"PUBSUB|NUMSUB": beyondKeys["PUBSUB|NUMSUB"], "PUBSUB|CHANNELS": beyondKeys["PUBSUB|CHANNELS"]} // which 6.2 does not list
 	for name, spec := range table {
 		extra, listed := beyondKeys[name]
 		if spec.Partial || !listed && len(spec.Keys) == 0 || command.Reconfigures(name, nil) || strings.HasPrefix(name, "FCALL") {
@@ -65,10 +67,15 @@ func newRules(table command.Table) rules {
 	return all
 }
 
-// String is the rules as the prelude reads them: " NAME=", then for each check
-// "kind,index,keyword,counted,last,limit,step;".
-func (r rules) String() string {
+// forPrelude is the rules as the prelude reads them: " NAME=", then "refused" or
+// for each check "kind,index,keyword,counted,last,limit,step;".
+func (r rules) forPrelude(table command.Table) string {
 	var out strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(table)) {
+		if _, allowed := r[name]; !allowed && !strings.Contains(name, "|") {
+			out.WriteString(" " + name + "=refused")
+		}
+	}
 	for _, name := range slices.Sorted(maps.Keys(r)) {
 		out.WriteString(" " + name + "=")
 		for _, c := range r[name] {

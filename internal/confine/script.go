@@ -65,7 +65,7 @@ func (g *Guard) Substitute(name string, args []string) []string {
 
 func (g *Guard) confined(source string) string {
 	if g.prelude == "" {
-		g.prelude = strings.NewReplacer("RULES", strconv.Quote(g.rules.String()), "REFUSED", strconv.Quote(Refused)).
+		g.prelude = strings.NewReplacer("RULES", strconv.Quote(g.rules.forPrelude(g.table)), "REFUSED", strconv.Quote(Refused)).
 			Replace(lua.OneLine(prelude))
 	}
 	return lua.WithPrelude(source, g.prelude)

@@ -35,10 +35,10 @@ const noPasswordConfigured = "ERR AUTH <password> called without any password co
 	"Are you sure your configuration is correct?"
 
 // hideLock lets a request log in as the default user with any password.
-func (n *node) hideLock(req *tap.Request) {
+func (n *node) hideLock(req *tap.Request, inMulti bool) {
 	user := slices.Index(req.Args, "default")
 	switch {
-	case req.Name == "AUTH" && len(req.Args) == 2:
+	case req.Name == "AUTH" && len(req.Args) == 2 && !inMulti:
 		req.Refuse(noPasswordConfigured)
 	case user > 0 && user+1 < len(req.Args) && command.Upper(req.Args, user-1) == "AUTH" && (req.Name == "AUTH" || req.Name == "HELLO"):
 		req.Substitute = slices.Clone(req.Args)

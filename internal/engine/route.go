@@ -66,8 +66,9 @@ func (s *Session) forward(c *tap.Conn, part, batch []*tap.Request) *loss {
 		return nil
 	}
 	s.hideLeftovers(c, part)
-	for i := 0; s.locked() && i < len(part); i++ {
-		s.hideLock(part[i])
+	for i, inMulti := 0, c.InMulti(); s.locked() && i < len(part); i++ {
+		inMulti = part[i].Name == "MULTI" || inMulti && !tap.EndsMulti(part[i].Name)
+		s.hideLock(part[i], inMulti)
 	}
 	r := s.run
 	if r == nil {

@@ -170,7 +170,9 @@ func (r *run) begin() error {
 	if tainted {
 		s.facts = describe(s.node)
 	}
-	r.ev.Server = s.facts.server
+	if r.ev.Server = s.facts.server; s.remote != nil {
+		r.ev.Prefix = s.config.Prefix
+	}
 	s.remote.listen(s.config.Prefix)
 	for attempt := 1; ; attempt++ {
 		if r.first = s.watch(); s.current(r.first) {

@@ -143,7 +143,7 @@ func TestAFormat1RecordOpensWhole(t *testing.T) {
 }
 
 // addedLater holds the optional fields that the first records of format 1 lack.
-var addedLater = map[string]bool{"Prelude": true}
+var addedLater = map[string]bool{"Prelude": true, "Prefix": true}
 
 func TestTheFormat1RecordUsesEveryField(t *testing.T) {
 	content, seen := readFormat1(t), map[reflect.Type]bool{}

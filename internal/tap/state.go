@@ -75,8 +75,9 @@ func (s *State) follow(req *Request, t *Tap) {
 		s.Debugging, s.Altered = command.Upper(req.Args, 2) != "NO", true
 	case sub == "SETINFO" && command.Upper(req.Args, 2) == "LIB-NAME":
 		s.Library, _, _ = strings.Cut(req.Args[3], "(")
+		s.Altered = true
 	case sub == "SETINFO":
-		s.Version = req.Args[3]
+		s.Version, s.Altered = req.Args[3], true
 	case sub == "TRACKING":
 		s.Tracking, s.Altered = command.Upper(req.Args, 2) == "ON", true
 	case req.Name == "CLIENT" && sub != "MAINT_NOTIFICATIONS", strings.HasSuffix(req.Name, "SUBSCRIBE"):
