@@ -21,9 +21,11 @@ type Error struct {
 	Code    string `json:",omitempty"`
 	Message string
 	Line    int `json:",omitempty"` // in the script, or 0
-	// Connection is set on a lost connection or a timeout, which tell the
-	// caller nothing of what happened.
+	// Connection is set on a lost connection or a timeout, which tell the caller
+	// nothing of what happened. In Evidence it needs a request or a reply that was really lost.
 	Connection bool `json:",omitempty"`
+	// Compile is set when a script or a library does not compile.
+	Compile bool `json:",omitempty"`
 }
 
 // String is the code and the message.
@@ -70,7 +72,7 @@ func ParseError(raw string) Error {
 		e.cutCode()
 	}
 	if e.cut(compileError) {
-		e.Message = "script does not compile: " + e.Message
+		e.Message, e.Compile = "script does not compile: "+e.Message, true
 	}
 	for i := 0; e.Code != "EXECABORT" && e.Code != "WRONGTYPE" && i < len(wordings); i++ {
 		wording := wordings[i]

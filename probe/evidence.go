@@ -8,6 +8,8 @@ package probe
 import (
 	"strings"
 	"time"
+
+	"github.com/redisatom/redisatom/internal/lazy"
 )
 
 // Evidence is all that was seen of one run of an operation. It holds no passwords.
@@ -45,18 +47,15 @@ type Evidence struct {
 	// Doubts are the reasons why this evidence cannot be trusted.
 	Doubts []string `json:",omitempty"`
 
-	// Explainer fills in each step's Calls; use Explain.
-	Explainer func() `json:"-"`
+	explanation
 }
+
+type explanation = lazy.Work
 
 // Explain gives each script's calls their lines and outcomes, by running an
 // instrumented copy on a spare server. It works once, and also after the test
 // has ended. The verdict package calls it for a failure text.
-func (e *Evidence) Explain() {
-	if e.Explainer != nil {
-		e.Explainer()
-	}
-}
+func (e *Evidence) Explain() { lazy.Finish(e) }
 
 // Retained lists the operation's own changes that stayed, sorted by key. It
 // leaves out what a requested fault or the clock did.

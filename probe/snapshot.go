@@ -17,16 +17,18 @@ import (
 )
 
 // Option narrows a Snapshot.
-type Option func(*keyspace.Scope)
+type Option func(*scope)
+
+type scope = keyspace.Scope
 
 // Keys reads only the named keys.
 func Keys(keys ...string) Option {
-	return func(s *keyspace.Scope) { s.Named, s.Keys = true, append(s.Keys, keys...) }
+	return func(s *scope) { s.Named, s.Keys = true, append(s.Keys, keys...) }
 }
 
 // Prefix reads only the keys that begin with prefix, which is not a pattern.
 func Prefix(prefix string) Option {
-	return func(s *keyspace.Scope) { s.Prefix = prefix }
+	return func(s *scope) { s.Prefix = prefix }
 }
 
 // Snapshot reads the client's database at one instant, on a connection of its
@@ -75,7 +77,7 @@ func Snapshot(ctx context.Context, rdb redis.UniversalClient, opts ...Option) (S
 					continue
 				}
 			}
-			state[keys[i]] = Value(value)
+			state[keys[i]] = valueOf(value)
 		}
 		return nil
 	})

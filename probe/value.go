@@ -11,32 +11,28 @@ import (
 
 // Value is what one key holds, with its TTL. It is immutable, and the zero
 // Value is an absent key. An accessor for another type returns its zero value.
-type Value keyspace.Value
+type Value struct{ holder }
 
-// The parts of a stream.
-type (
-	// Entry has an ID such as "1-0", and Fields as name, value, name, value, ...
-	Entry = keyspace.Entry
-	// Group has a Name, the LastID delivered, its Consumers and its Pending entries.
-	Group = keyspace.Group
-	// Pending has the ID of an unacknowledged entry, its Consumer and its count of Deliveries.
-	Pending = keyspace.Pending
-)
+type holder = keyspace.Holder
+
+func valueOf(v keyspace.Value) Value { return Value{keyspace.Hold(v)} }
+
+func (v Value) inner() keyspace.Value { return keyspace.Of(v) }
 
 // Absent is a key that does not exist.
 func Absent() Value { return Value{} }
 
 // String is a string of any bytes.
 func String(s string) Value {
-	return Value(keyspace.New(&keyspace.Content{Type: keyspace.String, Body: s}, keyspace.Expiry{}))
+	return valueOf(keyspace.New(&keyspace.Content{Type: keyspace.String, Body: s}, keyspace.Expiry{}))
 }
 
 // List is a list, from its head to its tail.
-func List(items ...string) Value { return Value(keyspace.Collection(keyspace.List, items)) }
+func List(items ...string) Value { return valueOf(keyspace.Collection(keyspace.List, items)) }
 
 // Set is a set.
 func Set(members ...string) Value {
-	return Value(keyspace.Collection(keyspace.Set, slices.Clone(members)))
+	return valueOf(keyspace.Collection(keyspace.Set, slices.Clone(members)))
 }
 
 // Hash is a hash.
@@ -45,7 +41,7 @@ func Hash(fields map[string]string) Value {
 	for field, value := range fields {
 		items = append(items, field, value)
 	}
-	return Value(keyspace.Collection(keyspace.Hash, items))
+	return valueOf(keyspace.Collection(keyspace.Hash, items))
 }
 
 // ZSet is a sorted set.
@@ -54,18 +50,13 @@ func ZSet(scores map[string]float64) Value {
 	for member, score := range scores {
 		items = append(items, member, keyspace.FormatScore(score))
 	}
-	return Value(keyspace.Collection(keyspace.ZSet, items))
+	return valueOf(keyspace.Collection(keyspace.ZSet, items))
 }
-
-// Stream is a stream, which may be empty. Its last ID is that of its last entry.
-func Stream(entries ...Entry) Value { return Value(keyspace.StreamData{Entries: entries}.Value()) }
-
-func (v Value) inner() keyspace.Value { return keyspace.Value(v) }
 
 // WithTTL gives the key a TTL. Such a value equals one read from a server
 // that has d left, less the time that has passed since its TTL was given.
 func (v Value) WithTTL(d time.Duration) Value {
-	return Value(v.inner().WithExpiry(keyspace.Expiry{Set: true, TTL: d}))
+	return valueOf(v.inner().WithExpiry(keyspace.Expiry{Set: true, TTL: d}))
 }
 
 // WithFieldTTL gives a field of a hash a TTL (Redis 7.4, Valkey 9).
@@ -75,27 +66,7 @@ func (v Value) WithFieldTTL(field string, d time.Duration) Value {
 	maps.Copy(fields, content.Fields)
 	fields[field] = keyspace.Expiry{Set: true, TTL: d}
 	content.Fields = fields
-	return Value(keyspace.New(&content, v.inner().Expiry()))
-}
-
-// WithLastID sets the last ID that a stream gave out, as after a deletion.
-// It panics on any other type.
-func (v Value) WithLastID(id string) Value {
-	return v.withStream("WithLastID", func(s *keyspace.StreamData) { s.LastID = id })
-}
-
-// WithGroups sets the consumer groups of a stream. It panics on any other type.
-func (v Value) WithGroups(groups ...Group) Value {
-	return v.withStream("WithGroups", func(s *keyspace.StreamData) { s.Groups = groups })
-}
-
-func (v Value) withStream(method string, change func(*keyspace.StreamData)) Value {
-	if v.Type() != keyspace.Stream {
-		panic("probe: " + method + " needs a stream, and was called on " + v.String())
-	}
-	s := v.inner().Stream()
-	change(&s)
-	return Value(s.Value().WithExpiry(v.inner().Expiry()))
+	return valueOf(keyspace.New(&content, v.inner().Expiry()))
 }
 
 // Equal compares logically: not by encoding, nor by the order of a set or a
@@ -168,15 +139,6 @@ func pairs[T any](v Value, typ string, parse func(string) T) map[string]T {
 	return out
 }
 
-// Entries is the entries of a stream.
-func (v Value) Entries() []Entry { return v.inner().Stream().Entries }
-
-// LastID is the last ID that a stream gave out.
-func (v Value) LastID() string { return v.inner().Stream().LastID }
-
-// Groups is the consumer groups of a stream, by name.
-func (v Value) Groups() []Group { return v.inner().Stream().Groups }
-
 // String renders the value on one line, escaped, and folded when long.
 func (v Value) String() string { return v.inner().String() }
 
@@ -189,6 +151,6 @@ func (v Value) MarshalJSON() ([]byte, error) { return v.inner().Encode() }
 // UnmarshalJSON decodes what MarshalJSON wrote.
 func (v *Value) UnmarshalJSON(data []byte) error {
 	decoded, err := keyspace.Decode(data)
-	*v = Value(decoded)
+	*v = valueOf(decoded)
 	return err
 }

@@ -25,7 +25,7 @@ func Assert(t testing.TB, ev *probe.Evidence, c Contract, msgAndArgs ...any) boo
 }
 
 // Expect is Require for any Kind, to pin a known failure. It returns the
-// verdict. Evidence that cannot be trusted is Hold too, so check the Effect.
+// verdict. Evidence that cannot be trusted, as after a panic, fails whatever is wanted.
 func Expect(t testing.TB, ev *probe.Evidence, c Contract, want Kind, msgAndArgs ...any) Verdict {
 	t.Helper()
 	v, passed := check(t, want, nil, func() Verdict { return Classify(ev, c) }, msgAndArgs)
@@ -48,9 +48,9 @@ func RequireIdempotent(t testing.TB, first, second *probe.Evidence, msgAndArgs .
 func check(t testing.TB, want Kind, earlier *probe.Evidence, classify func() Verdict, msgAndArgs []any) (Verdict, bool) {
 	t.Helper()
 	v := classify()
-	passed := v.Kind == want && v.Err == nil
+	passed := v.Kind == want && v.Err == nil && !v.Untrusted
 	if v.Kind != Accept || !passed || record.Dir() != "" {
-		v.evidence.Explain()
+		v.Evidence.Explain()
 		v = classify() // its words can now name lines
 	}
 	if !passed {

@@ -6,24 +6,26 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/redisatom/redisatom/internal/fate"
+	"github.com/redisatom/redisatom/internal/advice"
 	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/internal/lazy"
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
 )
 
 // Classify judges evidence by the table in the package comment. It does no I/O.
 func Classify(ev *probe.Evidence, c Contract) Verdict {
-	v := Verdict{evidence: ev, contract: c, Err: c.check()}
+	v := Verdict{Evidence: ev, contract: c, Err: c.check()}
 	if ev == nil {
-		v.evidence, v.Err = &probe.Evidence{}, errors.New("it was given no evidence")
+		v.Evidence, v.Err = &probe.Evidence{}, errors.New("it was given no evidence")
 	}
 	if v.Err == nil {
 		v.Err = c.checkKeys(ev.Prefix)
 	}
 	if v.Err != nil {
-		return v.decide(Hold, "the contract cannot be used: "+v.Err.Error(), caller, "Mend the test.")
+		return v.decide(Hold, "the contract cannot be used: "+v.Err.Error(), advice.Caller, "Mend the test.")
 	}
+	defer lazy.Read(ev)()
 	f := gather(ev, c)
 	v.Retained, v.Notes, v.invariant = f.retained, f.notes(), f.invariant
 	if doubts := f.doubts(); len(doubts) > 0 {
@@ -32,7 +34,8 @@ func Classify(ev *probe.Evidence, c Contract) Verdict {
 		} else if txs := ev.Transactions; ev.Attempts() > 1 && txs[len(txs)-2].Outcome == probe.TxAborted {
 			doubts = append(doubts, fmt.Sprintf("its retry loop had made %d attempts", ev.Attempts()))
 		}
-		return v.decide(Hold, "the evidence cannot be trusted: "+strings.Join(doubts, "; "), operations,
+		v.Untrusted = true
+		return v.decide(Hold, "the evidence cannot be trusted: "+strings.Join(doubts, "; "), advice.Operations,
 			"Remove the cause and run the test again. Draw no conclusion from this run.")
 	}
 	v.Effect = f.effect()
@@ -40,7 +43,7 @@ func Classify(ev *probe.Evidence, c Contract) Verdict {
 	switch {
 	case f.uncertain() && v.Effect != Partial && v.Effect != Repeated:
 		v.Notes = append(slices.Clone(ev.Dirty), v.Notes...)
-		return v.decide(Hold, f.uncertainReason(v.Effect), caller,
+		return v.decide(Hold, f.uncertainReason(v.Effect), advice.Caller,
 			"Keep the event's identity, and read the state before any retry, or make the operation idempotent.")
 	case f.stayed() && f.troubled() && !f.excusedByAfter():
 		v.Notes = append(slices.Clone(ev.Dirty), v.Notes...)
@@ -51,9 +54,13 @@ func Classify(ev *probe.Evidence, c Contract) Verdict {
 			reasons[i] = m.reason
 		}
 		return v.decide(Repair, strings.Join(reasons, "; "), mismatches[0].owner, mismatches[0].next)
+	case f.unresolved != nil && f.stayed() && c.Result == nil && c.After == nil && c.Invariant == nil:
+		v.Effect = Unknown
+		return v.decide(Hold, fmt.Sprintf("the reply to %s was lost, and the operation went on to write without sending it again: "+
+			"one run cannot tell whether the work was done twice", subject(*f.unresolved)), advice.Caller,
+			"Say what should result, in Contract.Result, After or Invariant, or use explore.Faults.")
 	}
-	v.Notes = append(v.Notes, "This holds for the script, server, inputs and state that were tested. "+
-		"It says nothing of durability, or of effects outside Redis.")
+	v.Notes = append(v.Notes, advice.Scope)
 	return v.decide(Accept, f.acceptReason(), "", "")
 }
 
@@ -66,7 +73,7 @@ func (v Verdict) holdOrReconcile(f *facts) Verdict {
 	reason, repair := f.damage(), f.repair()
 	plan := v.contract.Plan
 	if plan == nil {
-		return v.decide(Hold, reason, serviceTeam, fate.HoldAdvice+" "+repair)
+		return v.decide(Hold, reason, advice.ServiceTeam, advice.WithRepair(advice.Hold, repair))
 	}
 	var outside []string
 	for _, c := range f.retained {
@@ -83,9 +90,9 @@ func (v Verdict) holdOrReconcile(f *facts) Verdict {
 		outside = append(outside, "a repeat that undid the first run")
 	}
 	if len(outside) > 0 {
-		return v.decide(Hold, reason+"; the plan does not cover "+text.Join(outside, ", ", text.Line), serviceTeam, fate.HoldAdvice+" "+repair)
+		return v.decide(Hold, reason+"; the plan does not cover "+text.Join(outside, ", ", text.Line), advice.ServiceTeam, advice.WithRepair(advice.Hold, repair))
 	}
-	return v.decide(Reconcile, reason+"; a plan covers that", dataOwner, fmt.Sprintf(
-		"Apply the plan that %s approved (%s). The correction is a new write that can fail, so rehearse it. %s",
-		text.Line(plan.ApprovedBy), text.Line(plan.Reason), repair))
+	return v.decide(Reconcile, reason+"; a plan covers that", advice.DataOwner, advice.WithRepair(fmt.Sprintf(
+		"Apply the plan that %s approved (%s). The correction is a new write that can fail, so rehearse it.",
+		text.Line(plan.ApprovedBy), text.Line(plan.Reason)), repair))
 }

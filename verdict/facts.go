@@ -18,14 +18,15 @@ type facts struct {
 	ev       *probe.Evidence
 	contract Contract
 
-	told      *probe.Error // nil for success
-	retained  []probe.Change
-	failures  []failure // that nothing handled
-	tolerated []string  // the codes that Tolerate took out of failures
-	repeated  *probe.Step
-	misled    string   // how a resend's reply differed, if the caller may have acted on it
-	offAfter  []string // how the state differs from the contract's After
-	invariant string
+	told       *probe.Error // nil for success
+	retained   []probe.Change
+	failures   []failure // that nothing handled
+	tolerated  []string  // the codes that Tolerate took out of failures
+	repeated   *probe.Step
+	unresolved *probe.Step // a write whose reply was lost, and which other writes followed in place of a resend
+	misled     string      // how a resend's reply differed, if the caller may have acted on it
+	offAfter   []string    // how the state differs from the contract's After
+	invariant  string
 }
 
 func gather(ev *probe.Evidence, c Contract) *facts {
@@ -47,19 +48,15 @@ func gather(ev *probe.Evidence, c Contract) *facts {
 	return f
 }
 
-// hearCaller settles the two errors that the application may have made itself.
+// hearCaller settles a wrapped redis.Nil, which is a miss, or a failure half-way.
+// Where writes stayed, the contract must say which.
 func (f *facts) hearCaller() {
 	err, c := f.ev.Err, f.contract
-	declared := err != nil && c.Error != "" && strings.Contains(err.Error(), c.Error)
-	switch {
-	case err == nil:
-	case f.told == nil:
-		// A wrapped redis.Nil is a miss, or a failure half-way. Where writes stayed, the contract must say which.
-		if err.Error() != redis.Nil.Error() && (declared || f.stayed() && c.Result == nil && c.After == nil) {
-			f.told = &probe.Error{Message: err.Error()}
-		}
-	case f.told.Connection && declared && !slices.ContainsFunc(f.ev.Steps, func(s probe.Step) bool { return s.Delivery != probe.Answered }):
-		f.told = &probe.Error{Message: f.told.Message} // such as a decoder's EOF
+	if err == nil || f.told != nil || err.Error() == redis.Nil.Error() {
+		return
+	}
+	if c.Error != "" && strings.Contains(err.Error(), c.Error) || f.stayed() && c.Result == nil && c.After == nil {
+		f.told = &probe.Error{Message: err.Error()}
 	}
 }
 

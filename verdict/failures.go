@@ -5,8 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/redisatom/redisatom/internal/fate"
+	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/result"
+	"github.com/redisatom/redisatom/internal/status"
 	"github.com/redisatom/redisatom/probe"
 )
 
@@ -37,7 +38,7 @@ func (f *facts) findFailures() {
 		case dropped[i]:
 			f.failures = append(f.failures, failure{step: i, cut: true})
 		case step.Handshake || len(step.Errors) == 0:
-		case fate.Uncached(step) && sentLater(steps[i+1:], step.Script) && !f.splitsBlock(i):
+		case status.Uncached(step) && sentLater(steps[i+1:], step.Script) && !f.splitsBlock(i):
 		case lastSent[first] > i && !step.Queued && !mayHaveWritten(step) && (step.Script == "" || !f.ev.Server.Shared):
 		default:
 			for _, err := range step.Errors {
@@ -56,7 +57,7 @@ func (f *facts) findFailures() {
 }
 
 func (f *facts) addFailure(found failure) {
-	if !slices.Contains(f.contract.Tolerate, found.err.Code) || isCompileError(found.err) {
+	if !slices.Contains(f.contract.Tolerate, found.err.Code) || found.err.Compile {
 		f.failures = append(f.failures, found)
 	} else if !slices.Contains(f.tolerated, found.err.Code) {
 		f.tolerated = append(f.tolerated, found.err.Code)
@@ -83,7 +84,7 @@ func (f *facts) dropped() map[int]bool {
 		exact := target + "\x01" + strings.Join(step.Args[min(2, len(step.Args)):], "\x00")
 		switch {
 		case !step.Write && step.Name() != "MULTI" || step.Name() == "EXEC":
-		case step.Outcome != "" && !fate.Uncached(step):
+		case step.Outcome != "" && !status.Uncached(step):
 			ranLater[target], ranLater[exact] = true, true
 		case blockCut[step.Conn] && step.Outcome == "":
 			// A retry may compute anew what it read under WATCH, or a value that replaces the last.
@@ -94,7 +95,8 @@ func (f *facts) dropped() map[int]bool {
 }
 
 func replaces(step probe.Step) bool {
-	return slices.Contains(overwrites, step.Name()) || strings.Contains(step.Name(), "EXPIRE")
+	_, givesTTL := command.GivenTTL(step.Name(), step.Args)
+	return command.Has(step.Name(), command.Replaces) || givesTTL
 }
 
 // ignored reports whether the operation neither told of an abort nor looked at a watched key again.
@@ -112,7 +114,7 @@ func (f *facts) ignored(tx probe.Transaction) bool {
 // splitsBlock reports whether a step is in a MULTI block whose other writes ran.
 func (f *facts) splitsBlock(i int) bool {
 	return f.ev.Steps[i].Queued && slices.ContainsFunc(f.ev.Transactions, func(tx probe.Transaction) bool {
-		return tx.Multi < i && i < tx.Exec && slices.ContainsFunc(tx.Commands, func(s probe.Step) bool { return s.Write && !fate.Uncached(s) })
+		return tx.Multi < i && i < tx.Exec && slices.ContainsFunc(tx.Commands, func(s probe.Step) bool { return s.Write && !status.Uncached(s) })
 	})
 }
 
@@ -120,12 +122,8 @@ func mayHaveWritten(step probe.Step) bool {
 	return slices.ContainsFunc(step.Calls, func(c probe.Call) bool { return c.Write && c.Outcome != probe.Failed && c.Outcome != probe.NotRun })
 }
 
-func isCompileError(err probe.Error) bool {
-	return strings.HasPrefix(err.Message, "script does not compile")
-}
-
 func sentLater(steps []probe.Step, script string) bool {
-	return slices.ContainsFunc(steps, func(s probe.Step) bool { return s.Script == script && !fate.Uncached(s) })
+	return slices.ContainsFunc(steps, func(s probe.Step) bool { return s.Script == script && !status.Uncached(s) })
 }
 
 // callOf finds the call of a script that failed with err.

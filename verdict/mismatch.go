@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/redisatom/redisatom/internal/advice"
 	"github.com/redisatom/redisatom/internal/command"
-	"github.com/redisatom/redisatom/internal/fate"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/result"
 	"github.com/redisatom/redisatom/internal/text"
@@ -22,19 +22,19 @@ func (f *facts) mismatches() (all []mismatch) {
 			all = append(all, mismatch{reason, owner, next})
 		}
 	}
-	author := caller
+	author := advice.Caller
 	if len(f.ev.Scripts) > 0 {
-		author = scriptAuthor
+		author = advice.ScriptAuthor
 	}
-	add(strings.Join(f.ev.Dirty, "; "), caller, fate.DirtyAdvice)
-	add(f.tooManyAttempts(), caller, "Bound the retry loop, and return an error when it runs out.")
-	add(f.staleRead(), caller, "Read inside each attempt, after WATCH, and write through MULTI on the watching connection.")
+	add(strings.Join(f.ev.Dirty, "; "), advice.Caller, advice.Dirty)
+	add(f.tooManyAttempts(), advice.Caller, "Bound the retry loop, and return an error when it runs out.")
+	add(f.staleRead(), advice.Caller, "Read inside each attempt, after WATCH, and write through MULTI on the watching connection.")
 	if i := slices.IndexFunc(f.failures, func(failed failure) bool { return failed.aborted }); i >= 0 {
-		add("the caller was told success, though "+f.describe(f.failures[i])+" and wrote nothing", caller, "Treat "+abortAdvice)
+		add("the caller was told success, though "+f.describe(f.failures[i])+" and wrote nothing", advice.Caller, "Treat "+abortAdvice)
 	}
-	add(f.compileError(), scriptAuthor, "Mend the script.")
+	add(f.compileError(), advice.ScriptAuthor, "Mend the script.")
 	if f.contract.Result == nil && f.misled != "" && !f.excusedRefusal() {
-		add("the caller was misled: "+f.misled, caller,
+		add("the caller was misled: "+f.misled, advice.Caller,
 			"Make the resend recognise its own first run and answer alike, or declare the right answer in Contract.Result.")
 	}
 	add(f.wrongAnswer(), author, "Mend the code, or declare the outcome in the contract if it is meant.")
@@ -46,7 +46,7 @@ func (f *facts) mismatches() (all []mismatch) {
 	if f.invariant != "held" {
 		add(text.Line(f.invariant), author, "Mend the code so that the invariant holds on this path.")
 	}
-	add(f.crossSlot(), scriptAuthor, "Pass every key in KEYS, and give them one hash tag.")
+	add(f.crossSlot(), advice.ScriptAuthor, "Pass every key in KEYS, and give them one hash tag.")
 	return all
 }
 
@@ -77,7 +77,7 @@ func (f *facts) wrongAnswer() string {
 
 // compileError is a mismatch unless the contract declares just that.
 func (f *facts) compileError() string {
-	i := slices.IndexFunc(f.failures, func(failed failure) bool { return isCompileError(failed.err) })
+	i := slices.IndexFunc(f.failures, func(failed failure) bool { return failed.err.Compile })
 	if i < 0 || strings.Contains(f.contract.Error, "compil") {
 		return ""
 	}

@@ -5,9 +5,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/redisatom/redisatom/internal/advice"
 	"github.com/redisatom/redisatom/internal/command"
-	"github.com/redisatom/redisatom/internal/fate"
 	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/internal/status"
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
 )
@@ -76,23 +77,21 @@ func (f *facts) damage() string {
 	return reason
 }
 
-const idempotencyAdvice = "Repair: give each event an idempotency key, and in one script check it, apply the event, and store the answer for a resend."
-
 const abortAdvice = "a null EXEC as a conflict: try again, or return an error."
 
 // repair names the change to the code that keeps such writes from staying.
 func (f *facts) repair() string {
 	switch {
 	case f.repeated != nil && len(f.failures) == 0:
-		return idempotencyAdvice
+		return advice.Idempotency
 	case len(f.failures) == 0 && f.misled != "":
-		return "Repair: make the resend recognise its own first run, and answer alike."
+		return "make the resend recognise its own first run, and answer alike."
 	case len(f.failures) == 0 && f.uncertain(), len(f.failures) > 0 && f.failures[0].cut:
-		return "Repair: send these writes as one script or one MULTI block."
+		return advice.OneRequest
 	case len(f.failures) == 0 || f.failures[0].step < 0:
-		return "Repair: make every check that can refuse before the first write."
+		return advice.CheckFirst
 	case f.failures[0].aborted:
-		return "Repair: treat " + abortAdvice
+		return "treat " + abortAdvice
 	}
 	failed := f.failures[0]
 	step := f.ev.Steps[failed.step]
@@ -106,7 +105,7 @@ func (f *facts) repair() string {
 	if i := slices.IndexFunc(step.Calls, func(c probe.Call) bool { return c.Outcome == probe.Stayed }); i >= 0 && step.Calls[i].Line > 0 {
 		where = fmt.Sprintf("before line %d", step.Calls[i].Line)
 	}
-	return fmt.Sprintf("Repair: %s %s.", precondition(name, keys, failed.err), where)
+	return fmt.Sprintf("%s %s.", precondition(name, keys, failed.err), where)
 }
 
 // precondition is the check that would have caught a failure.
@@ -126,7 +125,7 @@ func precondition(name string, keys []string, err probe.Error) string {
 		return "send the script with EVAL, or load it"
 	case has("unpack"):
 		return "pass at most a few thousand values to unpack at a time, or bound their number"
-	case strings.Contains(name, "CR") && has("not an integer", "not a valid float", "not a float", "overflow"):
+	case command.Has(name, command.Counts) && has("not an integer", "not a valid float", "not a float", "overflow"):
 		return fmt.Sprintf("check that %s and the amount are numbers in range", key)
 	case name != "":
 		return "check the arguments of " + text.Word(name)
@@ -172,7 +171,7 @@ func (f *facts) notes() (notes []string) {
 	alone, pipelined, writes := 0, false, false
 	for _, step := range f.ev.Steps {
 		keys = append(keys, undeclared(step)...)
-		if step.Outcome != "" && !step.Queued && !step.Resend && !fate.Uncached(step) && step.Name() != "WATCH" && (len(step.Keys) > 0 || step.Write) {
+		if step.Outcome != "" && !step.Queued && !step.Resend && !status.Uncached(step) && step.Name() != "WATCH" && (len(step.Keys) > 0 || step.Write) {
 			alone, pipelined, writes = alone+1, pipelined || step.Pipelined && step.Name() != "EXEC", writes || step.Write && step.Name() != "EXEC"
 		}
 	}

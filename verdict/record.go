@@ -35,7 +35,7 @@ var (
 
 func (j judged) record(t testing.TB) {
 	t.Helper()
-	if j.evidence == nil {
+	if j.Evidence == nil {
 		return
 	}
 	if dir := record.Dir(); dir != "" {
@@ -54,7 +54,7 @@ func (j judged) record(t testing.TB) {
 
 func (j judged) save(t testing.TB, dir string) {
 	t.Helper()
-	ev, c := j.evidence, j.contract
+	ev, c := j.Evidence, j.contract
 	ev.Explain()
 	r := record.Record{
 		Test: t.Name(), Order: saved.Add(1), Evidence: ev, Result: result.Render(result.Of(ev.Result, ev.Err)),

@@ -31,8 +31,10 @@ func TestAnApplicationsOwnRetryIsSeen(t *testing.T) {
 	}
 	count := fixture.Multi(cmd{"INCR", "n"})
 	runAll(t, []scenario{
-		{name: "by another command", op: orElse(count, inTurn(cmd{"INCRBY", "n", 1})), faults: lost, want: "HOLD repeated"},
-		{name: "beside a new key name", op: orElse(sell, sell), faults: lost, want: "HOLD repeated"},
+		{name: "by another command", op: orElse(count, inTurn(cmd{"INCRBY", "n", 1})), faults: lost, want: "HOLD unknown", says: "one run cannot tell"},
+		{name: "beside a new key name", op: orElse(sell, sell), faults: lost, want: "HOLD unknown"},
+		{name: "which After settles", op: orElse(count, inTurn(cmd{"SET", "n", 1})), faults: lost, want: "ACCEPT complete",
+			contract: verdict.Contract{After: probe.State{"n": str("1")}}},
 		{name: "taking it back is no repeat", seed: probe.State{"n": str("1")}, op: orElse(count, inTurn(cmd{"DECR", "n"})), faults: lost, want: "ACCEPT none"},
 		{name: "a lost reply turned into false", faults: lost, want: "REPAIR complete", says: "the operation returned false",
 			op: func(ctx context.Context, rdb *redis.Client) (any, error) {

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/redisatom/redisatom/internal/fate"
 	"github.com/redisatom/redisatom/internal/resp"
 	"github.com/redisatom/redisatom/internal/result"
+	"github.com/redisatom/redisatom/internal/status"
 	"github.com/redisatom/redisatom/probe"
 )
 
@@ -16,10 +16,13 @@ func (f *facts) findResends() {
 		if step.Repeated && f.repeated == nil {
 			f.repeated = &f.ev.Steps[i]
 		}
+		if f.unresolved == nil && f.wroteOnBlindly(i) {
+			f.unresolved = &f.ev.Steps[i]
+		}
 		if got := result.Of(f.ev.Result, f.ev.Err); f.told == nil && got != nil && f.neverLearnt(i) && result.Refusing(got) {
 			f.misled = fmt.Sprintf("%v ran, its reply was lost, and the operation returned %s", step, result.Short(got))
 		}
-		if !step.Resend || !step.Write || step.Delivery != probe.Answered || step.Outcome == "" || fate.Uncached(step) {
+		if !step.Resend || !step.Write || step.Delivery != probe.Answered || step.Outcome == "" || status.Uncached(step) {
 			continue
 		}
 		first := f.ev.Steps[step.First]
@@ -27,6 +30,21 @@ func (f *facts) findResends() {
 			f.misled = fmt.Sprintf("%v answered %v, that reply was lost, and its resend answered %v", first, first.Outcome, step.Outcome)
 		}
 	}
+}
+
+// wroteOnBlindly reports a write that ran, whose reply was lost, that was never sent again, and that other writes followed.
+func (f *facts) wroteOnBlindly(i int) bool {
+	lost, wrote := f.ev.Steps[i], false
+	if lost.Delivery != probe.ReplyLost || !lost.Write || lost.Queued || lost.Runs != 1 || lost.Resend || !status.Ran(lost) {
+		return false
+	}
+	for _, later := range f.ev.Steps[i+1:] {
+		if later.Resend && later.First == i {
+			return false
+		}
+		wrote = wrote || later.Op == lost.Op && later.Conn != lost.Conn && later.Write && !later.Resend && status.Ran(later)
+	}
+	return wrote
 }
 
 // neverLearnt reports a write that stayed, whose reply was lost, and after which the operation asked nothing.
@@ -55,7 +73,7 @@ func (f *facts) misleads(first probe.Step, resend int) bool {
 		return false
 	case !silent && (result.Refusing(got) || echoes(got) || slices.ContainsFunc(answers, echoes)):
 		return true
-	case f.wentOn(resend):
+	case f.wentOn(resend), slices.ContainsFunc(step.Args, func(arg string) bool { return result.Equal(arg, got) }): // it returns what it sent
 		return false
 	case silent: // it stopped at a no, as code does that skips a duplicate
 		return !f.matchesAfter() && (now.IsNil() || strings.HasSuffix(step.Name(), "NX"))

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/resp"
 	"github.com/redisatom/redisatom/probe"
@@ -62,8 +63,6 @@ func (f *facts) staleAfter(at int, c probe.Change) string {
 	return ""
 }
 
-var overwrites = []string{"SET", "SETEX", "PSETEX", "MSET", "GETSET"}
-
 // erases reports whether a write destroys another client's change unseen.
 func erases(step probe.Step, c probe.Change) bool {
 	switch name := step.Name(); name {
@@ -78,7 +77,7 @@ func erases(step probe.Step, c probe.Change) bool {
 		}
 		return false
 	default:
-		return slices.Contains(overwrites, name) && !resp.Reply(step.Outcome).IsNil()
+		return command.Has(name, command.Replaces) && !resp.Reply(step.Outcome).IsNil()
 	}
 }
 

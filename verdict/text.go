@@ -7,9 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/redisatom/redisatom/internal/fate"
+	"github.com/redisatom/redisatom/internal/advice"
 	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/internal/lazy"
 	"github.com/redisatom/redisatom/internal/result"
+	"github.com/redisatom/redisatom/internal/status"
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
 )
@@ -19,16 +21,17 @@ import (
 // evidence has been explained; see probe.Evidence.Explain.
 func (v Verdict) String() string {
 	headline := v.Kind.String() + ": " + text.Line(v.Reason) + "\n"
-	ev := v.evidence
+	ev := v.Evidence
 	if ev == nil || len(ev.Steps) == 0 {
 		return headline
 	}
+	defer lazy.Read(ev)()
 	trace := v.trace()
 	if ev.Race != nil {
 		trace = schedule(ev)
 	}
 	var blocks []string
-	for _, rows := range [][][]string{v.summary(), trace, v.keys(), v.advice()} {
+	for _, rows := range [][][]string{v.summary(), trace, v.keys(), v.nextSteps()} {
 		if len(rows) > 0 {
 			blocks = append(blocks, text.Columns("  ", rows))
 		}
@@ -37,7 +40,7 @@ func (v Verdict) String() string {
 }
 
 func (v Verdict) summary() (rows [][]string) {
-	ev := v.evidence
+	ev := v.Evidence
 	for _, fault := range ev.Faults {
 		rows = append(rows, []string{"fault", fault.Name})
 	}
@@ -55,7 +58,7 @@ func (v Verdict) summary() (rows [][]string) {
 
 // trace has a row for each request, and under a script one for each call.
 func (v Verdict) trace() (rows [][]string) {
-	ev := v.evidence
+	ev := v.Evidence
 	retained := map[string]bool{}
 	for _, c := range v.Retained {
 		retained[c.Key] = true
@@ -84,7 +87,7 @@ func (v Verdict) trace() (rows [][]string) {
 		} else if step.Reply != "" && (!step.Queued || step.Outcome != "" || len(step.Errors) > 0) {
 			line += " -> " + brief(cmp.Or(step.Outcome, step.Reply))
 		}
-		rows = append(rows, []string{fmt.Sprintf("request %d", number), fate.Of(step, retained), line})
+		rows = append(rows, []string{fmt.Sprintf("request %d", number), status.Label(step, retained), line})
 		rows = append(rows, callRows(ev, step)...)
 	}
 	return text.Fold(rows, func(row []string) bool {
@@ -151,7 +154,7 @@ func schedule(ev *probe.Evidence) [][]string {
 		for ; next < len(ev.Interventions) && ev.Interventions[next].Step <= i; next++ {
 			rows = append(rows, []string{"meanwhile", meanwhile(ev.Interventions[next])})
 		}
-		if i == len(ev.Steps) || ev.Steps[i].Handshake || fate.Uncached(ev.Steps[i]) && !ev.Steps[i].Queued {
+		if i == len(ev.Steps) || ev.Steps[i].Handshake || status.Uncached(ev.Steps[i]) && !ev.Steps[i].Queued {
 			continue
 		}
 		step, row := ev.Steps[i], make([]string, len(header))
@@ -171,7 +174,7 @@ func schedule(ev *probe.Evidence) [][]string {
 
 // keys lists what changed, and the other keys that were named.
 func (v Verdict) keys() (rows [][]string) {
-	ev := v.evidence
+	ev := v.Evidence
 	if ev.After == nil {
 		return nil
 	}
@@ -200,7 +203,7 @@ func (v Verdict) keys() (rows [][]string) {
 		if c, changed := changes[e.key]; e.skipped > 0 {
 			rows = append(rows, []string{fmt.Sprintf("... %d more", e.skipped)})
 		} else if changed {
-			rows = append(rows, []string{keyspace.Label(e.key), keyspace.Describe(keyspace.Value(c.Before), keyspace.Value(c.After))})
+			rows = append(rows, []string{keyspace.Label(e.key), keyspace.Describe(keyspace.Of(c.Before), keyspace.Of(c.After))})
 		} else {
 			rows = append(rows, []string{keyspace.Label(e.key), ev.After[e.key].String() + ", unchanged"})
 		}
@@ -213,20 +216,20 @@ func (v Verdict) keys() (rows [][]string) {
 	return rows
 }
 
-func (v Verdict) advice() (rows [][]string) {
+func (v Verdict) nextSteps() (rows [][]string) {
 	add := func(label, value string) {
 		if value != "" {
 			rows = append(rows, []string{label, text.Line(value)})
 		}
 	}
 	add("owner", v.Owner)
-	next, repair, _ := strings.Cut(v.Next, " Repair: ")
+	next, repair := advice.Split(v.Next)
 	add("next", next)
 	add("repair", repair)
 	for _, note := range v.Notes {
 		add("note", note)
 	}
-	add("server", v.evidence.Server.String())
+	add("server", v.Evidence.Server.String())
 	add("replay", v.Replay)
 	return rows
 }

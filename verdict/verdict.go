@@ -11,7 +11,9 @@
 //     not allow, and its Plan covers them: Reconcile.
 //  4. The same, with no plan that covers them: Hold.
 //  5. Any other mismatch with the contract: Repair.
-//  6. Otherwise: Accept.
+//  6. A write's reply was lost, other writes followed in place of a resend, and
+//     the contract does not say what should result: Hold.
+//  7. Otherwise: Accept.
 //
 // Accept holds for the script, server, inputs and state that were tested. It
 // says nothing of durability, or of effects outside Redis.
@@ -149,16 +151,11 @@ type Verdict struct {
 	Replay string
 	// Err is set when the contract itself is wrong. Kind is then Hold, and every check fails.
 	Err error
+	// Untrusted is set when the evidence shows nothing for certain. Kind is then Hold, and every check fails.
+	Untrusted bool
+	// Evidence is what was judged.
+	Evidence *probe.Evidence
 
-	evidence  *probe.Evidence
 	contract  Contract
 	invariant string // "held", or how it broke
 }
-
-const (
-	operations   = "operations"
-	caller       = "caller"
-	dataOwner    = "data owner"
-	serviceTeam  = "service team"
-	scriptAuthor = "script author"
-)

@@ -27,16 +27,27 @@ func IsScript(name string) bool {
 // IsPublish reports whether the command sends a message.
 func IsPublish(name string) bool { return name == "PUBLISH" || name == "SPUBLISH" }
 
-// ReadsTTL reports whether the command tells how long a key or a field has left.
-func ReadsTTL(name string) bool {
-	return strings.HasSuffix(name, "TTL") || strings.HasSuffix(name, "EXPIRETIME")
-}
-
 // SHA is the digest under which the server caches a script.
 func SHA(source string) string {
 	sum := sha1.Sum([]byte(source))
 	return hex.EncodeToString(sum[:])
 }
+
+// ScriptID is the SHA1 or the function that a request calls, or empty.
+func ScriptID(name string, args []string) string {
+	switch {
+	case !IsScript(name) || len(args) < 2:
+		return ""
+	case strings.HasPrefix(name, "FCALL"):
+		return args[1]
+	case strings.HasPrefix(name, "EVALSHA"):
+		return strings.ToLower(args[1])
+	}
+	return SHA(args[1])
+}
+
+// EndsMulti reports whether a command leaves a MULTI block.
+func EndsMulti(name string) bool { return name == "EXEC" || name == "DISCARD" || name == "RESET" }
 
 // NoSuchScript is a digest that no script has.
 const NoSuchScript = "0000000000000000000000000000000000000000"

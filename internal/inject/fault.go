@@ -1,4 +1,4 @@
-// Package inject describes faults as plain data, for the engine to carry out.
+// Package inject describes faults as plain data, for the runner to carry out.
 package inject
 
 import (
@@ -6,7 +6,9 @@ import (
 	"strings"
 
 	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/secret"
 	"github.com/redisatom/redisatom/internal/text"
+	"github.com/redisatom/redisatom/probe"
 )
 
 // Kind is what a fault does.
@@ -25,12 +27,16 @@ const (
 	DenyKey
 	OutOfMemory
 	FlushScripts
+	// Explorations make these two, which package fault does not offer.
+	Replace // keys get other values
+	Rewrite // the request gets other arguments
 )
 
 var names = map[Kind]string{
 	CloseReply: "lose the reply", ResetReply: "lose the reply to a reset", Silence: "withhold the reply",
 	Cut: "cut the connection", LoseServer: "lose the server", Write: "another client sends", Expire: "expire",
 	DenyCommand: "deny", DenyKey: "deny key", OutOfMemory: "run out of memory", FlushScripts: "flush the script cache",
+	Replace: "change a key", Rewrite: "change an argument",
 }
 
 // MaxFirings bounds a fault on every occurrence, so that a retry loop ends.
@@ -48,13 +54,34 @@ type Fault struct {
 	Every   bool
 	Op      int    // in a race, 1 + the index of the only operation that counts
 	Invalid string // why the fault makes no sense, if so
+
+	// The rest is for explorations.
+	Optional bool               // it need not fire
+	Fits     func(Request) bool // narrows the aim
+	// Patient holds the request back until this many others have been sent, or none comes for a while.
+	Patient int
+	// Change gives, for Replace, the keys to write. It gets the requests so far,
+	// and a key's value on demand. With none to write, the fault has not fired.
+	Change func(sent []Request, read func(key string) probe.Value) probe.State
+	Edit   func(args []string) []string // for Rewrite
+	Cause  string                       // of a Replace, in words
 }
+
+// Request is what a fault can know of a request that is about to be sent.
+type Request struct {
+	Name, Script string
+	Args         []string
+	Keys         []string // for an EXEC, those of its block
+}
+
+// ChangesServer reports whether the fault changes the server for all its clients.
+func (f Fault) ChangesServer() bool { return f.Kind >= DenyCommand && f.Kind <= FlushScripts }
 
 // OnReply reports whether the fault lets the request run, and takes its reply.
 func (f Fault) OnReply() bool { return f.Kind >= CloseReply && f.Kind <= Silence }
 
 // Aimed reports whether the fault names a request in any way.
-func (f Fault) Aimed() bool { return f.Command != "" || f.ByKey || f.Nth > 0 }
+func (f Fault) Aimed() bool { return f.Command != "" || f.ByKey || f.Nth > 0 || f.Fits != nil }
 
 // String says in words what the fault does, and when.
 func (f Fault) String() string {
@@ -63,7 +90,7 @@ func (f Fault) String() string {
 	case what == "":
 		return "the zero Fault"
 	case f.Kind == Write || f.Kind == DenyCommand:
-		safe, _ := command.Redact(command.Name(f.Args), f.Args)
+		safe, _ := secret.Redact(command.Name(f.Args), f.Args)
 		what += " " + text.Command(safe)
 	case len(f.Args) > 0:
 		what += " " + text.Word(f.Args[0])
@@ -93,11 +120,13 @@ func (f Fault) String() string {
 	return what + " before " + target
 }
 
-// Sealed hides a Fault's fields from the users of package fault.
-type Sealed struct{ fault Fault }
+// Holder is embedded, under an unexported name, in the public type for a Fault.
+type Holder struct{ fault Fault }
 
-// Seal wraps f.
-func Seal(f Fault) Sealed { return Sealed{f} }
+func (h Holder) held() Fault { return h.fault }
 
-// Open unwraps the fault.
-func (s Sealed) Open() Fault { return s.fault }
+// Hold wraps a Fault.
+func Hold(f Fault) Holder { return Holder{f} }
+
+// Of is the Fault in a public one.
+func Of(public interface{ held() Fault }) Fault { return public.held() }

@@ -9,26 +9,22 @@ import (
 	"github.com/redisatom/redisatom/internal/resp"
 )
 
-// Entry is one entry of a stream.
-type Entry struct {
-	ID     string   // such as "1-0"
-	Fields []string // name, value, name, value, ...
-}
-
-// Group is a consumer group of a stream.
-type Group struct {
-	Name      string
-	LastID    string   // the last entry delivered; empty for none
-	Consumers []string // those named by Pending need not be listed
-	Pending   []Pending
-}
-
-// Pending is an entry that was delivered and not acknowledged.
-type Pending struct {
-	ID         string
-	Consumer   string
-	Deliveries int // zero counts as one; -1 is a count that was set back to none
-}
+// Entry, Group and Pending are as package probe describes them.
+type (
+	Entry struct {
+		ID     string
+		Fields []string
+	}
+	Group struct {
+		Name, LastID string
+		Consumers    []string
+		Pending      []Pending
+	}
+	Pending struct {
+		ID, Consumer string
+		Deliveries   int
+	}
+)
 
 // StreamData is all that a stream holds.
 type StreamData struct {

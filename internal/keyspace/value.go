@@ -24,8 +24,7 @@ const (
 	Stream = "stream"
 )
 
-// Value is the content of a key and its expiry. It is immutable, and its
-// fields are hidden so that probe.Value can share its representation.
+// Value is the content of a key and its expiry. It is immutable.
 type Value struct {
 	content *Content
 	expiry  Expiry
@@ -71,6 +70,16 @@ func (v Value) Expiry() Expiry { return v.expiry }
 
 // WithExpiry returns v with another expiry.
 func (v Value) WithExpiry(expiry Expiry) Value { return Value{v.content, expiry} }
+
+// Sharing returns v with w's copy of the content if they are equal, so that a large value is held once.
+func (v Value) Sharing(w Value) Value {
+	if v.Exists() && w.Exists() && v.content.Type == w.content.Type && v.content.Body == w.content.Body {
+		content := *v.content
+		content.Body = w.content.Body
+		v.content = &content
+	}
+	return v
+}
 
 // Exists reports whether there is a key.
 func (v Value) Exists() bool { return v.content != nil }
@@ -141,6 +150,15 @@ func (v Value) SameContent(w Value) bool {
 		return a.Body[:8] == b.Body[:8] && a.Body[16:] == b.Body[16:]
 	}
 	return a.Type == b.Type && a.Body == b.Body
+}
+
+// Comparable is the body without what SameContent passes over.
+func (v Value) Comparable() string {
+	content := v.Content()
+	if content.Type == String && isHyperLogLog(content.Body) {
+		return content.Body[:8] + content.Body[16:]
+	}
+	return content.Body
 }
 
 func isHyperLogLog(s string) bool {
@@ -247,30 +265,6 @@ const maxMillis = int64(1<<63-1) / int64(time.Millisecond)
 // Declared returns v with its TTLs as durations that start when it is written.
 func (v Value) Declared() Value {
 	return v.MapExpiries(func(e Expiry, _ string, _ bool) Expiry { return Expiry{Set: true, TTL: e.TTL} })
-}
-
-const dbMark = "\x00db"
-
-// Qualify names a key of a database other than the fixture's own.
-func Qualify(db int, key string) string { return dbMark + strconv.Itoa(db) + "\x00" + key }
-
-// Locate undoes Qualify; any other name is a key of the database home.
-func Locate(name string, home int) (db int, key string) {
-	if rest, ok := strings.CutPrefix(name, dbMark); ok {
-		number, key, found := strings.Cut(rest, "\x00")
-		if db, err := strconv.Atoi(number); found && err == nil {
-			return db, key
-		}
-	}
-	return home, name
-}
-
-// Name is the name under which a state holds a key.
-func Name(db, home int, key string) string {
-	if db == home && !strings.HasPrefix(key, dbMark) {
-		return key
-	}
-	return Qualify(db, key)
 }
 
 // Extended reports whether a key has more time left than a refresh could give

@@ -6,7 +6,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"context"
+
 	"github.com/redis/go-redis/v9"
+
 	"github.com/redisatom/redisatom/fixture"
 	"github.com/redisatom/redisatom/verdict/explore"
 )

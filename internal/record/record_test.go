@@ -52,10 +52,10 @@ var anyValue = rapid.Custom(func(t *rapid.T) probe.Value {
 		v = probe.Stream(probe.Entry{ID: "1-1", Fields: []string{some(), some()}}).WithLastID("9-0").
 			WithGroups(probe.Group{Name: some(), LastID: "1-1", Consumers: items, Pending: []probe.Pending{{ID: "1-1", Consumer: some(), Deliveries: 2}}})
 	case 7:
-		v = probe.Value(keyspace.New(&keyspace.Content{Type: "ReJSON-RL", Body: some()}, keyspace.Expiry{}))
+		v = keyspace.As[probe.Value](keyspace.New(&keyspace.Content{Type: "ReJSON-RL", Body: some()}, keyspace.Expiry{}))
 	}
 	if at := rapid.Int64Min(0).Draw(t, "deadline"); at%2 == 1 {
-		v = probe.Value(keyspace.Value(v).WithExpiry(keyspace.Expiry{Set: true, TTL: time.Duration(at), At: at, Since: at / 2, Slack: 3}))
+		v = keyspace.As[probe.Value](keyspace.Of(v).WithExpiry(keyspace.Expiry{Set: true, TTL: time.Duration(at), At: at, Since: at / 2, Slack: 3}))
 	}
 	return v
 })
@@ -143,7 +143,7 @@ func TestAFormat1RecordOpensWhole(t *testing.T) {
 }
 
 // addedLater holds the optional fields that the first records of format 1 lack.
-var addedLater = map[string]bool{"Prelude": true, "Prefix": true}
+var addedLater = map[string]bool{"Prelude": true, "Prefix": true, "Compile": true}
 
 func TestTheFormat1RecordUsesEveryField(t *testing.T) {
 	content, seen := readFormat1(t), map[reflect.Type]bool{}

@@ -43,7 +43,16 @@ func NewConn(nc net.Conn, patience time.Duration) *Conn {
 
 // Send queues a request.
 func (c *Conn) Send(args ...string) {
-	if c.out = AppendArray(c.out, args...); len(c.out) >= 16<<10 {
+	c.out = appendHead(c.out, '*', len(args))
+	for _, arg := range args {
+		c.out = appendHead(c.out, '$', len(arg))
+		for ; len(arg) > large; arg = arg[large:] { // in pieces, so that it is not held twice
+			c.out = append(c.out, arg[:large]...)
+			c.Flush()
+		}
+		c.out = append(append(c.out, arg...), "\r\n"...)
+	}
+	if len(c.out) >= 16<<10 {
 		c.Flush()
 	}
 }
@@ -63,7 +72,7 @@ func (c *Conn) Receive() Reply {
 	c.Flush()
 	for c.err == nil {
 		var reply Reply
-		if reply, c.err = c.reader.Next(); c.err != nil {
+		if reply, c.err = c.reader.nextTrusted(); c.err != nil {
 			break
 		}
 		if c.Aside == nil || reply[0] != '>' && !reply.IsMonitorLine() {

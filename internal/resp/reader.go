@@ -12,6 +12,7 @@ var ErrProtocol = errors.New("not the Redis protocol")
 
 const (
 	bufferSize = 8 << 10
+	large      = 64 << 10
 	maxCount   = 1<<31 - 1
 )
 
@@ -121,15 +122,42 @@ func (r *Reader) Buffered() (Reply, error) {
 func (r *Reader) Next() (Reply, error) {
 	for {
 		if reply, err := r.Buffered(); reply != "" || err != nil {
-			if len(reply) > 64*bufferSize { // do not hold a large frame twice
-				rest := r.Unread()
-				r.buf, r.start, r.end = append(make([]byte, 0, len(rest)+bufferSize), rest...)[:len(rest)+bufferSize], 0, len(rest)
-			}
+			r.shrink(len(reply))
 			return reply, err
 		}
 		if err := r.Fill(); err != nil {
 			return "", err
 		}
+	}
+}
+
+// nextTrusted is Next for a source that does not lie about lengths. Once the
+// size of a large frame is known, it reads the rest straight into place.
+func (r *Reader) nextTrusted() (Reply, error) {
+	for {
+		reply, err := r.Buffered()
+		switch missing := r.frame.pos - len(r.Unread()); {
+		case reply != "" || err != nil:
+			r.shrink(len(reply))
+			return reply, err
+		case r.frame.need == 0 && missing > large:
+			var whole strings.Builder
+			whole.Grow(r.frame.pos)
+			whole.Write(r.Unread())
+			r.start, r.end, r.frame = 0, 0, framer{need: 1}
+			_, err := io.CopyN(&whole, r.src, int64(missing))
+			return Reply(whole.String()), err
+		}
+		if err := r.Fill(); err != nil {
+			return "", err
+		}
+	}
+}
+
+// shrink keeps a large frame that has just been returned from being held twice.
+func (r *Reader) shrink(frame int) {
+	if rest := r.Unread(); frame > 64*bufferSize {
+		r.buf, r.start, r.end = append(make([]byte, 0, len(rest)+bufferSize), rest...)[:len(rest)+bufferSize], 0, len(rest)
 	}
 }
 

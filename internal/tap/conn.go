@@ -14,8 +14,8 @@ import (
 // Conn is one client's connection, and its own connection to the server.
 type Conn struct {
 	Port *Port
-	State
 
+	state    State
 	tap      *Tap
 	client   *net.TCPConn
 	server   net.Conn
@@ -47,15 +47,15 @@ func (p *Port) serve(client *net.TCPConn) {
 		return
 	}
 	c := &Conn{
-		Port: p, tap: t, client: client, server: server, State: newState(t),
+		Port: p, tap: t, client: client, server: server, state: newState(t),
 		wake: make(chan struct{}, 1), written: make(chan struct{}),
 	}
-	t.Mu.Lock()
+	t.mu.Lock()
 	if t.conns == nil {
 		t.conns = map[*Conn]bool{}
 	}
 	t.conns[c] = true
-	t.Mu.Unlock()
+	t.mu.Unlock()
 	go c.readServer()
 	go c.writeClient()
 	if p.Closed() {
@@ -100,22 +100,21 @@ func (c *Conn) sendMalformed(sample string) {
 // clientLeft marks the replies that the client never took. The server still
 // runs what it was sent, so its side stays open until it has answered.
 func (c *Conn) clientLeft(unread bool) {
-	c.tap.Mu.Lock()
+	c.tap.mu.Lock()
 	ours := c.gone
 	c.gone = true
 	lost := slices.Clone(c.pending)
 	if patience := c.Port.Patience; !ours && c.last != nil &&
-		(unread || patience > 0 && c.last.took > patience*9/10) {
+		(unread || patience > 0 && c.last.Took > patience*9/10) {
 		lost = append(lost, c.last) // it crossed the client's timeout on the way
 	}
 	for _, req := range lost {
-		if !req.Lost {
-			req.Lost = true
+		if !req.lost.Swap(true) {
 			c.tap.Router.Settled(req)
 		}
 	}
 	c.closeIfDrained()
-	c.tap.Mu.Unlock()
+	c.tap.mu.Unlock()
 }
 
 func (c *Conn) closeIfDrained() {
@@ -150,10 +149,10 @@ func (c *Conn) Send(batch ...*Request) {
 		req.leavesQuiet = c.replyMode == "OFF"
 		req.SentAt, req.Done = now, make(chan struct{})
 		req.Blocks = !c.sending && c.tap.Table.Blocks(req.Name, req.Args)
-		c.sending = req.Name == "MULTI" || c.sending && !EndsMulti(req.Name)
+		c.sending = req.Name == "MULTI" || c.sending && !command.EndsMulti(req.Name)
 		out = resp.AppendArray(out, args...)
 	}
-	c.tap.Mu.Lock()
+	c.tap.mu.Lock()
 	direct := len(c.pending) == 0 && len(out) <= surelyBuffered
 	if c.finished || c.replica {
 		for _, req := range batch {
@@ -165,7 +164,7 @@ func (c *Conn) Send(batch ...*Request) {
 			go c.writeServer()
 		}
 	}
-	c.tap.Mu.Unlock()
+	c.tap.mu.Unlock()
 	if direct {
 		_, _ = c.server.Write(out) // readServer sees a broken connection
 	}
@@ -184,10 +183,10 @@ func (c *Conn) Hidden(args ...string) *Request {
 
 func (c *Conn) writeServer() {
 	for {
-		c.tap.Mu.Lock()
+		c.tap.mu.Lock()
 		out := c.inbox
 		c.inbox, c.writing = nil, out != nil
-		c.tap.Mu.Unlock()
+		c.tap.mu.Unlock()
 		if out == nil {
 			return
 		}
@@ -230,9 +229,9 @@ func acknowledge(reply resp.Reply) resp.Reply {
 
 // Wait waits until all that was sent is answered, and reports false if stop closes first.
 func (c *Conn) Wait(stop <-chan struct{}) bool {
-	c.tap.Mu.Lock()
+	c.tap.mu.Lock()
 	pending := c.pending
-	c.tap.Mu.Unlock()
+	c.tap.mu.Unlock()
 	if len(pending) == 0 {
 		return true
 	}
@@ -244,23 +243,32 @@ func (c *Conn) Wait(stop <-chan struct{}) bool {
 	}
 }
 
-// Pending lists the requests that await a reply. The caller holds Mu.
-func (c *Conn) Pending() []*Request { return c.pending }
+// Status is a connection at one moment.
+type Status struct {
+	Conn *Conn
+	State
+	Pending []*Request // that await a reply
+	Gone    bool       // either side has ended it
+	Muted   bool       // a reply was dropped
+}
 
-// Gone reports whether either side has ended the connection. The caller holds Mu.
-func (c *Conn) Gone() bool { return c.gone || c.finished }
+// Status describes the connection, also after its end.
+func (c *Conn) Status() Status {
+	c.tap.mu.Lock()
+	defer c.tap.mu.Unlock()
+	return c.status()
+}
 
-// Muted reports whether a reply was dropped. The caller holds Mu.
-func (c *Conn) Muted() bool { return c.muted }
+func (c *Conn) status() Status { return Status{c, c.state, c.pending, c.gone || c.finished, c.muted} }
 
 // Closed is closed once the connection is.
 func (c *Conn) Closed() <-chan struct{} { return c.written }
 
 // Close ends the connection once the replies that were delivered are written.
 func (c *Conn) Close(reset bool) {
-	c.tap.Mu.Lock()
+	c.tap.mu.Lock()
 	c.gone, c.reset = true, reset
-	c.tap.Mu.Unlock()
+	c.tap.mu.Unlock()
 	_ = c.server.Close()
 }
 

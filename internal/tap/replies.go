@@ -18,7 +18,7 @@ func (c *Conn) readServer() {
 		if err != nil {
 			return
 		}
-		c.tap.Mu.Lock()
+		c.tap.mu.Lock()
 		for len(reader.Unread()) > 0 && err == nil && !c.becomesReplica(reader.Unread()[0]) {
 			var reply resp.Reply
 			if reply, err = reader.Buffered(); reply == "" {
@@ -28,7 +28,7 @@ func (c *Conn) readServer() {
 		}
 		c.closeIfDrained()
 		replica := c.replica
-		c.tap.Mu.Unlock()
+		c.tap.mu.Unlock()
 		c.wakeWriter()
 		if replica {
 			_, _ = io.Copy(passThrough{c}, reader.Rest()) // to the connection's end
@@ -41,16 +41,16 @@ func (c *Conn) readServer() {
 
 // finish ends the connection once the server has.
 func (c *Conn) finish() {
-	c.tap.Mu.Lock()
+	c.tap.mu.Lock()
 	c.finished = true
 	for _, req := range c.pending {
-		req.Lost = true
+		req.lost.Store(true)
 		c.tap.Router.Settled(req)
 		close(req.Done)
 	}
 	c.pending = nil
 	delete(c.tap.conns, c)
-	c.tap.Mu.Unlock()
+	c.tap.mu.Unlock()
 	c.wakeWriter()
 	_ = c.server.Close()
 }
@@ -58,7 +58,7 @@ func (c *Conn) finish() {
 // becomesReplica recognises the start of a replication stream by its first byte.
 // Its data is no RESP frame, and no request is answered from then on.
 func (c *Conn) becomesReplica(first byte) bool {
-	if len(c.pending) == 0 || first == '-' || first == '>' || c.Multi != nil {
+	if len(c.pending) == 0 || first == '-' || first == '>' || c.state.Multi != nil {
 		return false
 	}
 	sync := c.pending[0]
@@ -78,9 +78,9 @@ func (c *Conn) becomesReplica(first byte) bool {
 type passThrough struct{ *Conn }
 
 func (c passThrough) Write(p []byte) (int, error) {
-	c.tap.Mu.Lock()
+	c.tap.mu.Lock()
 	c.outbox = append(c.outbox, p...)
-	c.tap.Mu.Unlock()
+	c.tap.mu.Unlock()
 	c.wakeWriter()
 	return len(p), nil
 }
@@ -92,7 +92,7 @@ func (c *Conn) receive(reply resp.Reply) {
 		return
 	}
 	req := c.pending[0]
-	if !c.answers(req, reply) {
+	if !c.state.answers(req, reply) {
 		c.push(reply, c.quiet || req.silent && req.confirmations > 0)
 		return
 	}
@@ -107,8 +107,9 @@ func (c *Conn) receive(reply resp.Reply) {
 		reply = c.announce(reply)
 	}
 	c.muted = c.muted || req.Lose != nil && req.Lose(reply)
-	req.Reply, req.Lost, req.took = reply, req.Lost || c.muted, time.Since(req.SentAt)
-	c.follow(req, c.tap)
+	req.Reply, req.Took, req.Last = reply, time.Since(req.SentAt), len(c.pending) == 0
+	req.lost.CompareAndSwap(false, c.muted)
+	c.state.follow(req, c.tap)
 	if confirms := strings.HasSuffix(req.Name, "SUBSCRIBE") && reply.IsAggregate(); confirms || !req.silent {
 		c.push(reply, req.silent)
 	}
@@ -145,10 +146,10 @@ func (c *Conn) writeClient() {
 	defer close(c.written)
 	var out []byte
 	for range c.wake {
-		c.tap.Mu.Lock()
+		c.tap.mu.Lock()
 		out, c.outbox = c.outbox, out[:0]
 		finished, reset := c.finished, c.reset
-		c.tap.Mu.Unlock()
+		c.tap.mu.Unlock()
 		if len(out) > 0 {
 			_, _ = c.client.Write(out) // readClient sees a client that left
 		}

@@ -17,6 +17,7 @@ type State struct {
 	Library, Version string
 	Multi            *Request   // that opened the block that it is in
 	Watches          []*Request // that are in force
+	Subscribed       bool       // to a channel
 	Debugging        bool       // under SCRIPT DEBUG
 	Tracking         bool       // it has asked to hear of writes, as a client-side cache does
 	// Altered is set once it differs from a connection that go-redis has just opened.
@@ -31,13 +32,10 @@ type State struct {
 
 func newState(t *Tap) State { return State{Protocol: 2, DB: t.DB, User: t.User} }
 
-// EndsMulti reports whether a command leaves a MULTI block.
-func EndsMulti(name string) bool { return name == "EXEC" || name == "DISCARD" || name == "RESET" }
-
 // follow applies an answered request.
 func (s *State) follow(req *Request, t *Tap) {
 	req.DB, req.Login = s.DB, s.login
-	req.Queued = s.Multi != nil && !EndsMulti(req.Name) && req.Name != "QUIT"
+	req.Queued = s.Multi != nil && !command.EndsMulti(req.Name) && req.Name != "QUIT"
 	sub := ""
 	if req.Name == "CLIENT" || req.Name == "SCRIPT" {
 		sub = command.Upper(req.Args, 1)
@@ -140,6 +138,7 @@ func (s *State) answers(req *Request, frame resp.Reply) bool {
 		req.confirmations = cmp.Or(len(req.Args)-1, len(s.subscriptions[family]), 1)
 	}
 	s.subscribe(family, frame.Item(1).Text(), event == family)
+	s.Subscribed = len(s.subscriptions) > 0
 	if event != req.Name {
 		return false
 	}

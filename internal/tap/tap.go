@@ -5,7 +5,7 @@ package tap
 
 import (
 	"context"
-	"maps"
+	"errors"
 	"net"
 	"slices"
 	"sync"
@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/redisatom/redisatom/internal/command"
-	"github.com/redisatom/redisatom/internal/resp"
 )
 
 // Router decides what becomes of requests.
@@ -21,8 +20,8 @@ type Router interface {
 	// Route takes the requests that arrived together, on the connection's own
 	// goroutine. It sends them with Conn.Send, or closes the connection.
 	Route(c *Conn, batch []*Request)
-	// Settled is told of each request as its reply arrives, and again should
-	// that reply turn out lost. It runs with the tap locked.
+	// Settled is told of each request before its client gets the reply, and again
+	// should that reply turn out lost. It must not call the tap.
 	Settled(req *Request)
 }
 
@@ -38,8 +37,7 @@ type Tap struct {
 	// PushesWhenQuiet says whether the server sends confirmations and messages under CLIENT REPLY OFF.
 	PushesWhenQuiet bool
 
-	// Mu guards every Conn's State and every Request's results.
-	Mu    sync.Mutex
+	mu    sync.Mutex // guards each Conn too
 	conns map[*Conn]bool
 }
 
@@ -91,12 +89,14 @@ func (t *Tap) Listen(role Role) (*Port, error) {
 	p := &Port{Role: role, tap: t, listener: listener}
 	go func() {
 		for {
-			accepted, _ := listener.Accept()
-			client, open := accepted.(*net.TCPConn)
-			if !open {
-				_ = listener.Close() // refuse later clients; do not leave them waiting
+			accepted, err := listener.Accept()
+			if errors.Is(err, net.ErrClosed) {
 				return
+			} else if err != nil { // such as too many open files, which passes
+				time.Sleep(10 * time.Millisecond)
+				continue
 			}
+			client := accepted.(*net.TCPConn)
 			if p.used.Store(true); !p.Closed() {
 				go p.serve(client)
 				continue
@@ -125,28 +125,43 @@ func (p *Port) Close() {
 	} else {
 		_ = p.listener.Close()
 	}
-	p.tap.CloseIf(func(c *Conn) bool { return c.Port == p })
+	p.tap.CloseIf(func(c Status) bool { return c.Conn.Port == p })
 }
 
-// Conns lists the open connections. The caller holds Mu.
-func (t *Tap) Conns() []*Conn { return slices.Collect(maps.Keys(t.conns)) }
+// Conns describes the open connections.
+func (t *Tap) Conns() (all []Status) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for c := range t.conns {
+		all = append(all, c.status())
+	}
+	return all
+}
 
-// CloseIf closes the connections for which match, called with Mu held, is true.
-func (t *Tap) CloseIf(match func(*Conn) bool) {
-	t.Mu.Lock()
-	doomed := slices.DeleteFunc(t.Conns(), func(c *Conn) bool { return !match(c) })
-	t.Mu.Unlock()
-	for _, c := range doomed {
-		c.abort()
+// CloseIf closes the connections for which match is true.
+func (t *Tap) CloseIf(match func(Status) bool) {
+	for _, c := range t.Conns() {
+		if match(c) {
+			c.Conn.abort()
+		}
 	}
 }
+
+// Idle reports whether every request is answered or blocked.
+func (t *Tap) Idle() bool { return t.Quiesce(closed) }
+
+var closed = func() chan struct{} {
+	c := make(chan struct{})
+	close(c)
+	return c
+}()
 
 // Quiesce waits until every request is answered or blocked, and reports false
 // if stop closes first. The caller keeps new requests from being sent.
 func (t *Tap) Quiesce(stop <-chan struct{}) bool {
 	for {
 		var busy *Request
-		t.Mu.Lock()
+		t.mu.Lock()
 		for c := range t.conns {
 			for _, req := range c.pending {
 				if req.Blocks {
@@ -155,7 +170,7 @@ func (t *Tap) Quiesce(stop <-chan struct{}) bool {
 				busy = req
 			}
 		}
-		t.Mu.Unlock()
+		t.mu.Unlock()
 		if busy == nil {
 			return true
 		}
@@ -165,46 +180,4 @@ func (t *Tap) Quiesce(stop <-chan struct{}) bool {
 			return false
 		}
 	}
-}
-
-// Request is one command and what became of it.
-type Request struct {
-	Conn      *Conn
-	Args      []string
-	Name      string // in capitals
-	Pipelined bool
-
-	// The Router may set these before Send.
-	Index      int                         // the Router's own number for it
-	Substitute []string                    // is sent in place of Args
-	Rewrite    func(resp.Reply) resp.Reply // gives what is delivered in place of the reply
-	Lose       func(resp.Reply) bool       // drops this reply, and all behind it
-	Then       *Request                    // is sent right behind it
-
-	Refused bool // by Refuse
-
-	// Send sets these.
-	Blocks bool
-	SentAt time.Time
-	Done   chan struct{} // closed when the reply arrives or never will
-
-	// These are set when the reply arrives.
-	Reply  resp.Reply
-	Lost   bool // the client did not get Reply
-	Queued bool // it arrived inside MULTI
-	DB     int
-	Login  []string // the AUTH that was in force, if any
-
-	confirmations int  // that a subscription still waits for
-	silent        bool // under CLIENT REPLY OFF or SKIP
-	leavesQuiet   bool // CLIENT REPLY is OFF after it
-	hidden        bool // it is ours, and not the client's
-	took          time.Duration
-}
-
-// Refuse keeps the request from the server, and has an error delivered for it.
-// An arity error is sent in its place, which keeps the order of replies and aborts an open MULTI.
-func (req *Request) Refuse(message string) {
-	req.Substitute, req.Refused = []string{"ECHO"}, true
-	req.Rewrite = func(resp.Reply) resp.Reply { return resp.Error(message) }
 }

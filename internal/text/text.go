@@ -4,6 +4,7 @@ package text
 
 import (
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -123,4 +124,20 @@ func Columns(indent string, rows [][]string) string {
 		out.WriteString(strings.TrimRight(line, " ") + "\n")
 	}
 	return out.String()
+}
+
+var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9_:.{}@-]+`)
+
+// Slug makes s fit for a part of a subtest's name.
+func Slug(s string) string { return unsafeInName.ReplaceAllString(s, "_") }
+
+// Unique numbers the names that come more than once.
+type Unique map[string]int
+
+// Name is name the first time, and then name~2 and so on.
+func (u Unique) Name(name string) string {
+	if u[name]++; u[name] > 1 {
+		return fmt.Sprintf("%s~%d", name, u[name])
+	}
+	return name
 }

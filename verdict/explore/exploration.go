@@ -1,8 +1,10 @@
 package explore
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"iter"
 	"regexp"
 	"runtime"
 	"slices"
@@ -13,22 +15,22 @@ import (
 	"time"
 
 	"github.com/redisatom/redisatom/fixture"
-	"github.com/redisatom/redisatom/internal/engine"
+	"github.com/redisatom/redisatom/internal/harness"
 	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/internal/oracle"
+	"github.com/redisatom/redisatom/internal/outcome"
 	"github.com/redisatom/redisatom/internal/text"
-	"github.com/redisatom/redisatom/internal/vary"
-	"github.com/redisatom/redisatom/verdict"
 )
 
 // exploration is what Faults and Races share: servers, subtests, and the
 // folding and accepting of findings.
 type exploration struct {
 	*config
-	t     *testing.T // nil when findings are returned, and not reported
-	owner testing.TB // the test for names, progress and the deadline
-	masks vary.Masks
-	labs  []*lab
-	idle  chan *lab
+	t      *testing.T // nil when findings are returned, and not reported
+	owner  testing.TB // the test for names, progress and the deadline
+	labels outcome.Labels
+	labs   []*lab
+	idle   chan *lab
 
 	report   Report
 	causes   map[string]*Finding // those reported, by cause
@@ -38,15 +40,6 @@ type exploration struct {
 
 	runs     atomic.Int64
 	progress atomic.Int64 // when it was last shown, in Unix seconds
-}
-
-// found is a finding before it is folded.
-type found struct {
-	Finding
-	cause string // the ID, and whatever else tells two causes apart
-	// judge gives the Verdict. It replays scripts, so it is called only for what is shown.
-	judge func() verdict.Verdict
-	leaf  string // the subtest below the job's that shows it, if any
 }
 
 // job is one subtest.
@@ -61,14 +54,19 @@ func explore(t *testing.T, fx *fixture.Fixture, opts []Option, search func(*expl
 	if err != nil {
 		return Report{}, err
 	}
-	session, owner := (*engine.Handle)(fx).Open()
+	if fx == nil {
+		return Report{}, errors.New("it was given a nil fixture")
+	}
+	h := harness.Of(fx)
+	owner := h.Test
 	if t != nil {
 		owner = t
 	}
-	first, err := newLab(c, session)
+	first, err := newLab(c, h)
 	if err != nil {
 		return Report{}, err
 	}
+	defer h.DropCheckpoint()
 	x := &exploration{config: c, t: t, owner: owner, labs: []*lab{first}, causes: map[string]*Finding{}}
 	x.idle = make(chan *lab, runtime.GOMAXPROCS(0))
 	x.idle <- first
@@ -76,9 +74,9 @@ func explore(t *testing.T, fx *fixture.Fixture, opts []Option, search func(*expl
 	if err = search(x); err == nil {
 		err = x.staleWaivers()
 	}
-	err = errors.Join(append(x.problems, err, session.Restore(first.checkpoint, first.perishable))...)
+	err = errors.Join(append(x.problems, err, h.Restore(first.perishable))...)
 	for _, fork := range x.labs[1:] {
-		err = errors.Join(err, fork.session.Close())
+		err = errors.Join(err, fork.Close())
 	}
 	for _, f := range x.order {
 		x.report.Findings = append(x.report.Findings, *f)
@@ -100,7 +98,7 @@ func conclude(t *testing.T, name string, report Report, err error) {
 // spread opens a server for each further core.
 func (x *exploration) spread() error {
 	first := x.labs[0]
-	if x.parallel && (len(x.setup) > 0 || first.session.Shared()) {
+	if x.parallel && (len(x.setup) > 0 || first.Shared()) {
 		x.leaveOut("Parallel: runs went one at a time, since they share the Setup's state or the URL server")
 		return nil
 	}
@@ -128,17 +126,6 @@ func (x *exploration) leaveOut(format string, args ...any) {
 	}
 }
 
-// noteUnstable says what comparisons had to leave aside.
-func (x *exploration) noteUnstable() {
-	keys, results := x.masks.Unstable()
-	if len(keys) > 0 {
-		x.leaveOut("the content of %s, which differs between healthy runs: only type, size and TTL were compared", text.Join(keys, ", ", keyspace.Label))
-	}
-	if results {
-		x.leaveOut("a result that differs between healthy runs: only whether it is an error or empty was compared")
-	}
-}
-
 var errDeadline = errors.New("the test's deadline came before the exploration was through: raise -timeout, or split its subtests with -run")
 
 // tick counts a run, shows progress, and stops short of the test's deadline.
@@ -157,21 +144,25 @@ func (x *exploration) tick() error {
 
 var processStart = time.Now()
 
-// execute runs jobs on workers goroutines, and reports them in their order.
-func (x *exploration) execute(jobs []job, workers int) error {
-	jobs = slices.DeleteFunc(jobs, func(j job) bool {
-		w := waive(x.assumed, j.name)
-		if w != nil {
+// plan takes the jobs that no assumption leaves out. It stops as soon as they are past the budget.
+func (x *exploration) plan(all iter.Seq[job]) (jobs []job, err error) {
+	names := text.Unique{}
+	for j := range all {
+		j.name = names.Name(j.name)
+		if w := waive(x.assumed, j.name); w != nil {
 			x.leaveOut("%s, by assumption: %s", text.Line(w.name), text.Line(w.reason))
+		} else if jobs = append(jobs, j); len(jobs) > x.budget {
+			return nil, overBudget("there are more faults than that to try", x.budget)
 		}
-		return w != nil
-	})
+	}
 	if len(jobs) == 0 {
-		return errors.New("the assumptions leave nothing to try")
+		return nil, errors.New("the assumptions leave nothing to try")
 	}
-	if len(jobs) > x.budget {
-		return overBudget(fmt.Sprintf("there are %d faults to try", len(jobs)), x.budget)
-	}
+	return jobs, x.spread()
+}
+
+// execute runs jobs on workers goroutines, and reports them in their order.
+func (x *exploration) execute(jobs []job, workers int) {
 	var (
 		next    atomic.Int64
 		stopped atomic.Bool
@@ -200,7 +191,6 @@ func (x *exploration) execute(jobs []job, workers int) error {
 		})
 	}
 	wg.Wait()
-	return nil
 }
 
 func overBudget(what string, budget int) error {
@@ -217,75 +207,6 @@ func (x *exploration) subtest(t *testing.T, name string, body func(*testing.T)) 
 	return ran
 }
 
-// settle folds, accepts or reports what a job found.
-func (x *exploration) settle(t *testing.T, name string, all []found, err error) {
-	x.report.Tried = append(x.report.Tried, name)
-	if err != nil && t != nil {
-		t.Error(err)
-	} else if err != nil {
-		x.problems = append(x.problems, fmt.Errorf("%s: %w", name, err))
-	}
-	for _, f := range all {
-		if f.Name = name; f.leaf == "" {
-			x.settleOne(t, f)
-			continue
-		}
-		f.Name += "/" + f.leaf
-		x.subtest(t, f.leaf, func(t *testing.T) { x.settleOne(t, f) })
-	}
-}
-
-func (x *exploration) settleOne(t *testing.T, f found) {
-	log := func(format string, args ...any) {
-		if t != nil {
-			t.Logf(format, args...)
-		}
-	}
-	judge := func() {
-		f.Verdict = f.judge()
-		if f.Verdict.Replay = replayCommand(x.owner.Name() + "/" + f.Name); t != nil {
-			f.Verdict.Replay = replayCommand(t.Name())
-		}
-	}
-	if w := waive(x.accepted, f.ID, f.Name); w != nil {
-		log("accepted %s: %s", f.ID, text.Line(w.reason))
-		if !slices.ContainsFunc(x.report.Accepted, func(other Finding) bool { return other.ID == f.ID }) {
-			judge()
-			f.Verdict.Notes = append(f.Verdict.Notes, "Accepted: "+w.reason)
-			x.report.Accepted = append(x.report.Accepted, f.Finding)
-			x.record(t, f.Finding)
-		}
-		return
-	}
-	if first := x.causes[f.cause]; first != nil {
-		log("the same cause as %s: %s", first.Name, f.ID)
-		first.Also = append(first.Also, f.Name)
-		return
-	}
-	judge()
-	x.causes[f.cause], x.order = &f.Finding, append(x.order, &f.Finding)
-	x.labs[0].widen(f.Evidence)
-	if t != nil {
-		t.Errorf("\n%v", f.Finding)
-	}
-	x.record(t, f.Finding)
-}
-
-func (x *exploration) record(t *testing.T, f Finding) {
-	if t != nil {
-		f.Verdict.Record(t)
-	}
-}
-
-// replayCommand runs one subtest and no other.
-func replayCommand(name string) string {
-	parts := strings.Split(name, "/")
-	for i, part := range parts {
-		parts[i] = "^" + regexp.QuoteMeta(part) + "$"
-	}
-	return "go test -run '" + strings.ReplaceAll(strings.Join(parts, "/"), "'", `'\''`) + "'"
-}
-
 func (x *exploration) staleWaivers() (err error) {
 	for _, w := range slices.Concat(x.assumed, x.accepted) {
 		if !w.used && !x.filtered {
@@ -295,28 +216,32 @@ func (x *exploration) staleWaivers() (err error) {
 	return err
 }
 
-var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9_:.{}@-]+`)
-
 // nameOf turns a key or a field into a part of a subtest's name that is the
 // same in every run of the test.
 func (x *exploration) nameOf(key string) string {
-	db, label := keyspace.Locate(x.masks.Label(strings.TrimPrefix(key, x.labs[0].session.Prefix())), -1)
-	name := unsafeInName.ReplaceAllString(vary.Plain(strings.ReplaceAll(label, "*", "ID"), "ID"), "_")
+	if channel, isChannel := outcome.Channel(key); isChannel {
+		key = channel
+	}
+	db, label := keyspace.Locate(x.labels.Of(key), -1)
+	name := text.Slug(outcome.Plain(varyingPart.ReplaceAllString(strings.TrimPrefix(label, x.labs[0].Prefix()), "ID"), "ID"))
 	if db >= 0 {
 		name = fmt.Sprintf("db%d:%s", db, name)
 	}
-	if name == "" {
-		return "_"
-	}
-	return name[:min(len(name), 60)]
+	return cmp.Or(name[:min(len(name), 60)], "_")
 }
 
-// unique numbers the names that come more than once.
-type unique map[string]int
+// varyingPart matches the holes of a label that belong together, as those of a UUID do.
+var varyingPart = regexp.MustCompile(`\*([^A-Za-z:]*\*)*`)
 
-func (u unique) name(name string) string {
-	if u[name]++; u[name] > 1 {
-		return fmt.Sprintf("%s~%d", name, u[name])
+func (x *exploration) judge() oracle.Judge {
+	return oracle.Judge{Labels: &x.labels, Name: x.nameOf, Tolerate: x.tolerate}
+}
+
+// noteIrregular says which keys could be compared only with the forms that were seen.
+func (x *exploration) noteIrregular(p *outcome.Pattern) {
+	for _, o := range p.Samples {
+		for _, key := range p.Compare(o, nil).Irregular {
+			x.leaveOut("%s ends in several forms without any fault, and any of those passes", x.nameOf(key))
+		}
 	}
-	return name
 }

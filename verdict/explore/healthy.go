@@ -2,163 +2,157 @@ package explore
 
 import (
 	"fmt"
-	"maps"
 	"slices"
-	"sync/atomic"
+	"sync"
 	"time"
 
-	"github.com/redisatom/redisatom/internal/command"
-	"github.com/redisatom/redisatom/internal/engine"
+	"github.com/redisatom/redisatom/internal/inject"
+	"github.com/redisatom/redisatom/internal/mutate"
+	"github.com/redisatom/redisatom/internal/oracle"
+	"github.com/redisatom/redisatom/internal/outcome"
+	"github.com/redisatom/redisatom/internal/runner"
 	"github.com/redisatom/redisatom/probe"
 	"github.com/redisatom/redisatom/verdict"
 )
 
-// healthy is what an operation does when nothing goes wrong.
-type healthy struct {
-	outcome
-	points []point
-	// reference is the latest healthy run, which others are compared with.
-	reference atomic.Pointer[outcome]
-	// twin is another healthy run, which shows the keys whose names vary.
-	twin     *probe.Evidence
-	twinArgs [][]string
-	// ttls holds, by label, the keys that have a TTL at any point.
-	ttls map[string]time.Duration
-	// ends holds, by label, how the keys end.
-	ends map[string]probe.Value
+// slowly is the pace of a run that is to show what depends on the time.
+const slowly = 1100 * time.Microsecond
+
+// healthyRuns is what is known of an operation without a fault. It grows as faults are confirmed.
+type healthyRuns struct {
+	mu      sync.Mutex
+	samples []*outcome.Outcome
+	learnt  *oracle.Healthy
+
+	cacheOnce, downOnce sync.Once
+	fillsCache          bool
+	down                *outcome.Pattern
 }
 
-// point is the moment before a request.
-type point struct {
-	index int
-	name  string // in a subtest's name
-	step  probe.Step
-	state probe.State // of the keys that the operation names
+func (h *healthyRuns) latest() *oracle.Healthy {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.learnt
 }
 
-// use is a command of the operation or of one of its scripts.
-type use struct {
-	point    int
-	name     string
-	args     []string
-	keys     []string
-	write    bool
-	byScript bool
+func (h *healthyRuns) add(labels *outcome.Labels, more ...*outcome.Outcome) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.samples = keepSamples(h.samples, more...)
+	labels.Learn(h.samples...)
+	h.learnt = oracle.NewHealthy(labels, h.samples)
 }
 
-func (h *healthy) uses() (all []use) {
-	for _, p := range h.points {
-		all = append(all, usesOf(p.index, p.step)...)
+// keepSamples bounds a list of runs. The first ones stay, since they show what has drifted since.
+func keepSamples(samples []*outcome.Outcome, more ...*outcome.Outcome) []*outcome.Outcome {
+	const most = 24
+	samples = slices.Concat(samples, more)
+	if over := len(samples) - most; over > 0 {
+		return slices.Delete(samples, most/2, most/2+over)
 	}
-	return all
+	return samples
 }
 
-// usesOf lists what a step's script was seen to run, or else the step itself.
-func usesOf(point int, step probe.Step) (all []use) {
-	for _, call := range step.Calls {
-		if call.Outcome != probe.NotRun && call.Outcome != probe.Unseen {
-			all = append(all, use{point, command.Name(call.Args), call.Args, call.Keys, call.Write, true})
-		}
-	}
-	if len(all) == 0 {
-		return []use{{point, step.Name(), step.Args, step.Keys, step.Write, step.Script != ""}}
-	}
-	return all
-}
-
-// runHealthy runs the operation with no fault, and fails unless it is accepted.
-func (s *faultSearch) runHealthy(l *lab, before func(*engine.Point)) (outcome, error) {
-	start := time.Now()
-	if err := l.prepare(nil); err != nil {
-		return outcome{}, err
-	}
-	o := s.runOnce(l, start, engine.Plan{Before: before})
-	l.keepFresh(o.Evidence)
-	contract := verdict.Contract{Tolerate: s.tolerate}
-	if verdict.Classify(o.Evidence, contract).Kind != verdict.Accept {
-		o.Evidence.Explain()
-		return o, fmt.Errorf("the healthy run fails, so no fault can be judged:\n%v", verdict.Classify(o.Evidence, contract))
-	}
-	if reason := l.broken(l.session.Drift(), o.results); reason != "" {
-		return o, fmt.Errorf("the healthy run fails, so no fault can be judged: %s", reason)
-	}
-	return o, nil
-}
-
-func (s *faultSearch) runOnce(l *lab, start time.Time, plan engine.Plan) outcome {
-	plan.Narrow = true
-	ev := l.session.Run(s.op, plan)
-	var changes []probe.Change
-	if ev.After != nil {
-		changes = ev.Retained()
-	}
-	return newOutcome(start, ev, changes, []Result{{ev.Result, ev.Err}})
-}
-
-// learn runs the operation three times: to warm the script cache, to see what
-// it names, and to read those keys before each request.
-func (s *faultSearch) learn(l *lab) (*healthy, error) {
-	h := &healthy{ttls: map[string]time.Duration{}, ends: map[string]probe.Value{}}
-	cold, err := s.runHealthy(l, nil)
+// learn runs the operation with no fault, to see what it does and what varies. The first run also warms the script cache.
+func (s *faultSearch) learn(l *lab) error {
+	samples, err := s.runHealthy(l, 0, 0, 0)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	twin, err := s.runHealthy(l, func(p *engine.Point) { h.twinArgs = append(h.twinArgs, p.Args) })
-	if err != nil {
-		return nil, err
+	s.healthy.add(&s.labels, samples...)
+	if s.healthy.latest().Coarse {
+		err = s.sampleMore(l)
 	}
-	if len(h.twinArgs) > s.budget {
-		return nil, overBudget(fmt.Sprintf("the operation sends %d requests, and each needs a run", len(h.twinArgs)), s.budget)
-	}
-	h.twin = twin.Evidence
-	names := engine.Named(h.twin)
-	time.Sleep(time.Until(twin.End.Truncate(time.Millisecond).Add(time.Millisecond))) // so that milliseconds vary
-	h.outcome, err = s.runHealthy(l, func(p *engine.Point) {
-		for _, key := range p.Keys {
-			names[key] = true
-		}
-		h.points = append(h.points, point{index: p.Index, step: probe.Step{Args: p.Args}, state: p.Read(names)})
-	})
-	if err != nil {
-		return nil, err
-	}
-	s.masks.Learn(twin.Run, cold.Run, h.Run)
-	s.cover(h.Evidence)
-
-	steps := h.Evidence.Steps
-	for i := range h.points {
-		p := &h.points[i]
-		at := slices.IndexFunc(steps, func(step probe.Step) bool {
-			return !step.Handshake && step.Name() == p.step.Name() && len(step.Args) == len(p.step.Args)
-		})
-		if at < 0 {
-			return nil, fmt.Errorf("request %d of the healthy run is not in its evidence", i+1)
-		}
-		p.step, steps = steps[at], steps[at+1:]
-		p.name = fmt.Sprintf("%d-%s", i+1, commandName(p.step))
-		h.noteTTLs(s, p.state)
-	}
-	h.noteTTLs(s, h.Evidence.After)
-	for _, name := range slices.Sorted(maps.Keys(h.Evidence.After)) {
-		h.ends[s.masks.Label(name)] = h.Evidence.After[name]
-	}
-	h.reference.Store(&twin) // the reads slowed the third run, which would blur the clock
-	return h, nil
+	s.coverage.Cover(samples[2].Evidence, s.labels.Of)
+	s.faults = mutate.Plan{Labels: &s.labels, Name: s.nameOf, Table: l.table, LeaveOut: s.leaveOut}
+	s.faults.Learn(samples[1:])
+	return err
 }
 
-func (h *healthy) noteTTLs(s *faultSearch, state probe.State) {
-	for name, value := range state {
-		if value.TTL() > 0 {
-			label := s.masks.Label(name)
-			h.ttls[label] = max(h.ttls[label], value.TTL())
+// sampleMore adds healthy runs: several the first time, and then one for what has drifted since.
+func (s *faultSearch) sampleMore(l *lab) error {
+	paces := []time.Duration{0}
+	if h := s.healthy.latest(); len(h.Samples) <= 3 || !h.Exact {
+		paces = []time.Duration{slowly, 0, 0, 0}
+	}
+	samples, err := s.runHealthy(l, paces...)
+	if err == nil {
+		s.healthy.add(&s.labels, samples...)
+	}
+	return err
+}
+
+// runHealthy runs the operation once at each pace, and fails unless each run is accepted.
+func (s *faultSearch) runHealthy(l *lab, paces ...time.Duration) (samples []*outcome.Outcome, err error) {
+	const fails = "the healthy run fails, so no fault can be judged"
+	for _, pace := range paces {
+		if err := l.prepare(nil); err != nil {
+			return nil, err
 		}
+		run, o, _ := l.play(runner.Scenario{Ops: []runner.Op{s.op}, Pace: pace})
+		l.keepFresh(run.Evidence)
+		if contract := (verdict.Contract{Tolerate: s.tolerate}); verdict.Classify(run.Evidence, contract).Kind != verdict.Accept {
+			run.Evidence.Explain()
+			return nil, fmt.Errorf("%s:\n%v", fails, verdict.Classify(run.Evidence, contract))
+		}
+		if reason := l.brokenBy(o); reason != "" {
+			return nil, fmt.Errorf("%s: %s", fails, reason)
+		}
+		samples, l.table = append(samples, o), run.Log.Table
+	}
+	return samples, nil
+}
+
+// oracle judges by the healthy runs so far. What it has to ask is run on l.
+func (s *faultSearch) oracle(l *lab) oracle.Faults {
+	h := &s.healthy
+	return oracle.Faults{
+		Judge: s.judge(), Healthy: h.latest(),
+		FillsCache: func() bool {
+			h.cacheOnce.Do(func() { h.fillsCache = h.latest().MayFillCache() && s.servesFromCache(l) })
+			return h.fillsCache
+		},
+		Down: func() *outcome.Pattern {
+			h.downOnce.Do(func() { h.down = s.runWithoutServer(l) })
+			return h.down
+		},
 	}
 }
 
-// commandName names a request alike whether or not its script is cached.
-func commandName(step probe.Step) string {
-	if name := step.Name(); name != "EVALSHA" && name != "EVALSHA_RO" {
-		return unsafeInName.ReplaceAllString(name, "_")
+// servesFromCache reports whether the operation, from the state that it leaves,
+// returns the same and writes nothing, and whether that rests on what it had stored.
+func (s *faultSearch) servesFromCache(l *lab) bool {
+	samples, err := s.runHealthy(l, 0)
+	if err != nil {
+		return false
 	}
-	return "EVAL"
+	cold, again := outcome.Learn(samples...), runner.Scenario{Ops: []runner.Op{s.op}}
+	_, warm, _ := l.play(again)
+	if warm == nil || !cold.SameResult(warm, 0) || slices.ContainsFunc(warm.Changes, func(c probe.Change) bool { return !c.TTLOnly() }) {
+		return false
+	}
+	garbled := probe.State{}
+	for _, c := range samples[0].Changes {
+		garbled[c.Key] = mutate.Garble(c.After)
+	}
+	if l.Put(garbled) != nil {
+		return false
+	}
+	_, misinformed, _ := l.play(again)
+	return misinformed != nil && (!cold.SameResult(misinformed, 0) || misinformed.HasEffect())
+}
+
+func (s *faultSearch) runWithoutServer(l *lab) *outcome.Pattern {
+	var samples []*outcome.Outcome
+	for len(samples) < 2 && l.prepare(nil) == nil {
+		_, o, _ := l.play(runner.Scenario{Ops: []runner.Op{s.op}, Faults: []inject.Fault{{Kind: inject.LoseServer}}})
+		if o == nil {
+			return nil
+		}
+		samples = append(samples, o)
+	}
+	if len(samples) == 0 {
+		return nil
+	}
+	return outcome.Learn(samples...)
 }

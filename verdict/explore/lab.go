@@ -4,14 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
-	"github.com/redisatom/redisatom/internal/engine"
+	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/harness"
 	"github.com/redisatom/redisatom/internal/keyspace"
-	"github.com/redisatom/redisatom/internal/result"
+	"github.com/redisatom/redisatom/internal/outcome"
+	"github.com/redisatom/redisatom/internal/runner"
+	"github.com/redisatom/redisatom/internal/status"
 	"github.com/redisatom/redisatom/internal/text"
-	"github.com/redisatom/redisatom/internal/vary"
 	"github.com/redisatom/redisatom/probe"
 	"github.com/redisatom/redisatom/verdict"
 )
@@ -19,68 +22,105 @@ import (
 // lab is one server on which runs start from the same state.
 type lab struct {
 	*config
-	session    *engine.Session
+	*harness.Harness
 	checkpoint probe.State
 	// perishable holds the keys with a TTL that the operations touch. Each run gets them anew.
 	perishable probe.State
-	scratch    probe.State // the checkpoint, to overlay for a rule
+	scratch    probe.State   // the checkpoint, to overlay for a rule
+	large      probe.State   // the first large value that each key ended with
+	started    time.Time     // when the run in hand was prepared
+	table      command.Table // of its server, once it has run something
 }
 
-func newLab(c *config, session *engine.Session) (*lab, error) {
-	checkpoint, err := session.Checkpoint()
-	return &lab{config: c, session: session, checkpoint: checkpoint, perishable: probe.State{}}, err
+func newLab(c *config, h *harness.Harness) (*lab, error) {
+	checkpoint, err := h.Checkpoint()
+	return &lab{config: c, Harness: h, checkpoint: checkpoint, perishable: probe.State{}, large: probe.State{}}, err
 }
 
 func (l *lab) fork() (*lab, error) {
-	session, err := l.session.Fork(l.checkpoint)
+	other, err := l.Fork(l.checkpoint)
 	if err != nil {
 		return nil, err
 	}
-	fork, err := newLab(l.config, session)
+	fork, err := newLab(l.config, &harness.Harness{Runner: other, Test: l.Test})
 	if err != nil {
-		return nil, errors.Join(err, session.Close())
+		return nil, errors.Join(err, other.Close())
 	}
 	fork.perishable = maps.Clone(l.perishable)
 	return fork, nil
 }
 
-// keepFresh notes which keys of the checkpoint a run touched.
-func (l *lab) keepFresh(ev *probe.Evidence) {
-	for name := range engine.Named(ev) {
-		if value := l.checkpoint[name]; keyspace.Value(value).Deadline() != 0 {
-			// A little older, so that an operation's refresh shows even within the same millisecond.
-			l.perishable[name] = probe.Value(keyspace.Value(value).MapExpiries(func(e keyspace.Expiry, _ string, _ bool) keyspace.Expiry {
-				e.TTL -= min(e.TTL/10, 20*time.Millisecond)
-				return e
-			}))
-		}
-	}
-}
-
 // prepare returns to the checkpoint with overlay on it, and runs the setup.
 func (l *lab) prepare(overlay probe.State) error {
+	l.started = time.Now()
 	state := maps.Clone(l.perishable)
 	maps.Copy(state, overlay)
-	if err := l.session.Restore(l.checkpoint, state); err != nil {
+	if err := l.Restore(state); err != nil {
 		return fmt.Errorf("restore the state: %w", err)
 	}
 	for _, setup := range l.setup {
-		ev := l.session.Run(setup, engine.Plan{Narrow: true})
-		silent := len(ev.Steps) == 0 && ev.After != nil && ev.Err == nil // it need not use Redis
-		if ev.Error != nil || len(ev.Doubts) > 0 && (!silent || len(ev.Doubts) > 1) {
-			return fmt.Errorf("Setup failed: %v", verdict.Classify(ev, verdict.Contract{})) //nolint:staticcheck // the option's name
+		run, _ := l.Play(runner.Scenario{Ops: []runner.Op{setup}, Narrow: true})
+		ev := run.Evidence
+		silent := len(ev.Steps) == 0 && len(run.Log.Doubts) == 0 && ev.Err == nil // it need not use Redis
+		if ev.Error != nil || len(ev.Doubts) > 0 && !silent {
+			return fmt.Errorf("explore.Setup failed: %v", verdict.Classify(ev, verdict.Contract{}))
 		}
 		l.keepFresh(ev)
 	}
 	return nil
 }
 
+// play runs a scenario from the state as it is. The outcome is nil if the state after it is unknown.
+func (l *lab) play(scenario runner.Scenario) (harness.Run, *outcome.Outcome, error) {
+	scenario.Narrow = true
+	run, err := l.Play(scenario)
+	ev := run.Evidence
+	if err != nil || ev.After == nil {
+		return run, nil, err
+	}
+	for key, value := range ev.After { // each run that is kept would hold its own copy
+		if v := keyspace.Of(value); len(v.Content().Body) < 1<<20 || value.Equal(ev.Before[key]) {
+			continue
+		} else if first, seen := l.large[key]; seen {
+			ev.After[key] = keyspace.As[probe.Value](v.Sharing(keyspace.Of(first)))
+		} else {
+			l.large[key] = value
+		}
+	}
+	return run, outcome.Of(outcome.Run{Evidence: ev, Results: run.Results, Moves: run.Log.Moves, Start: l.started, End: time.Now()}), nil
+}
+
+// keepFresh notes which keys of the checkpoint a run touched.
+func (l *lab) keepFresh(ev *probe.Evidence) {
+	for name := range status.Named(ev.Steps) {
+		if value := l.checkpoint[name]; keyspace.Of(value).Deadline() != 0 {
+			l.perishable[name] = value
+		}
+	}
+}
+
+// made lists the keys that the setup has written for the run in hand.
+func made(drift probe.State) []string {
+	return slices.DeleteFunc(sortedKeys(drift), func(name string) bool { return !drift[name].Exists() })
+}
+
+func (l *lab) hasRules() bool { return len(l.invariants)+len(l.checks) > 0 }
+
+// brokenBy says how the rules fail after a run that has just ended, or is empty.
+func (l *lab) brokenBy(o *outcome.Outcome) string {
+	if !l.hasRules() {
+		return ""
+	}
+	var results []Result
+	for _, r := range o.Results {
+		results = append(results, Result{r.Value, r.Err})
+	}
+	return l.broken(l.Drift(), results)
+}
+
 // broken says how the rules fail on the checkpoint with changes on it. With no
 // results it asks only the invariants.
 func (l *lab) broken(changes probe.State, results []Result) (reason string) {
-	if len(l.invariants)+len(l.checks) == 0 {
-		return ""
-	}
 	if l.scratch == nil {
 		l.scratch = maps.Clone(l.checkpoint)
 	}
@@ -111,51 +151,22 @@ func (l *lab) broken(changes probe.State, results []Result) (reason string) {
 	return ""
 }
 
-// widen gives narrow evidence the keys that no run touched.
-func (l *lab) widen(ev *probe.Evidence) {
-	if ev.After == nil {
-		return
+// widened is a copy of narrow evidence, with the keys that its run did not touch.
+func (l *lab) widened(narrow *probe.Evidence) *probe.Evidence {
+	if narrow.After == nil {
+		return narrow
 	}
-	known := engine.Named(ev)
-	for _, change := range probe.Diff(ev.Before, ev.After) {
+	known := status.Named(narrow.Steps)
+	for _, change := range probe.Diff(narrow.Before, narrow.After) {
 		known[change.Key] = true
 	}
-	for _, narrow := range []*probe.State{&ev.Before, &ev.After} {
+	widen := func(state probe.State) probe.State {
 		wide := maps.Clone(l.checkpoint)
-		maps.Copy(wide, *narrow)
-		for name := range known {
-			if !(*narrow)[name].Exists() {
-				delete(wide, name)
-			}
-		}
-		*narrow = wide
+		maps.DeleteFunc(wide, func(name string, _ probe.Value) bool { return known[name] })
+		maps.Copy(wide, state)
+		return wide
 	}
+	ev := *narrow
+	ev.Before, ev.After = widen(narrow.Before), widen(narrow.After)
+	return &ev
 }
-
-// outcome is a run with its results.
-type outcome struct {
-	vary.Run
-	results []Result
-}
-
-func newOutcome(start time.Time, ev *probe.Evidence, changes []probe.Change, results []Result) outcome {
-	o := outcome{vary.Run{Start: start, End: time.Now(), Evidence: ev, Changes: changes}, results}
-	for _, r := range results {
-		o.Results = append(o.Results, r.render(result.Render))
-	}
-	return o
-}
-
-func (r Result) failure() *probe.Error { return probe.ErrorOf(r.Err) }
-
-// value is the result, with nil for redis.Nil.
-func (r Result) value() any { return result.Of(r.Value, r.Err) }
-
-func (r Result) render(render func(any) string) string {
-	if err := r.failure(); err != nil {
-		return "error " + err.String()
-	}
-	return render(r.value())
-}
-
-func (r Result) short() string { return r.render(result.Short) }

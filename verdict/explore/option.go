@@ -15,7 +15,8 @@ type Option func(*config)
 type config struct {
 	invariants  []func(probe.State) error
 	checks      []func(probe.State, []Result) error
-	classes     Class
+	classes     Class // all that are included
+	named       Class // those of them that Include named
 	tolerate    []string
 	setup       []fixture.Op
 	parallel    bool
@@ -31,7 +32,9 @@ const defaultBudget = 10_000
 func newConfig(opts []Option) (*config, error) {
 	c := &config{budget: defaultBudget, preemptions: -1}
 	for _, opt := range opts {
-		opt(c)
+		if c.require(opt != nil, "an option is nil"); opt != nil {
+			opt(c)
+		}
 	}
 	return c, c.err
 }
@@ -45,7 +48,8 @@ func (c *config) require(ok bool, format string, args ...any) {
 // Class is a kind of fault that is tried only on request.
 type Class int
 
-// The classes. Faults always tries Expiry and LostReplies; Races tries only those two.
+// The classes. Faults always tries Expiry and LostReplies. Races always tries
+// Expiry, and LostReplies on request.
 const (
 	Denials          Class = 1 << iota // ACL denies each command
 	OutOfMemory                        // memory runs out before each write
@@ -56,17 +60,39 @@ const (
 	LostReplies                        // one reply is lost at any point of a schedule
 )
 
-// Include adds classes of faults.
+const allClasses = LostReplies<<1 - 1
+
+// String is the name of the constant.
+func (c Class) String() string {
+	var names []string
+	for i, name := range []string{"Denials", "OutOfMemory", "BadArguments", "LargeCollections", "Recovery", "Expiry", "LostReplies"} {
+		if c&(1<<i) != 0 {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
+// Include adds classes of faults. One that the exploration cannot try is an error.
 func Include(classes ...Class) Option {
 	return func(c *config) {
 		for _, class := range classes {
-			c.classes |= class
+			c.require(class > 0 && class&^allClasses == 0, "Include was given %d, which is no class", int(class))
+			c.classes, c.named = c.classes|class, c.named|class
 		}
 	}
 }
 
-// All adds every class.
-func All() Option { return Include(LostReplies<<1 - 1) }
+// All adds every class that the exploration can try.
+func All() Option { return func(c *config) { c.classes = allClasses } }
+
+// cannotTry is the error for classes that Include named in vain, or nil.
+func (c *config) cannotTry(classes Class, why string) error {
+	if c.named&classes == 0 {
+		return nil
+	}
+	return fmt.Errorf("it cannot try %v, which explore.Include names: %s", c.named&classes, why)
+}
 
 // Invariant adds a rule that the state must keep, and must not change. Where a
 // fault breaks it before the operation starts, the operation is not blamed.
@@ -99,7 +125,10 @@ func Tolerate(codes ...string) Option {
 // Setup runs op, with no fault, before each run. It is for state that lives in
 // the process, such as a held lock's token.
 func Setup(op fixture.Op) Option {
-	return func(c *config) { c.setup = append(c.setup, op) }
+	return func(c *config) {
+		c.require(op != nil, "Setup was given nil")
+		c.setup = append(c.setup, op)
+	}
 }
 
 // Parallel spreads the runs over a server for each core. The operations must

@@ -269,7 +269,7 @@ func TestBlockingCommandsAndSpinLocksAreExplored(t *testing.T) {
 		report, err = explore.FindRaces(seeded(t, number("counter", "0"), server), twice(locked))
 		require.NoError(t, err)
 		assert.Empty(t, report.Findings)
-		assert.Contains(t, report.Bound, "a retry that changes nothing is followed for 2 rounds")
+		assert.Contains(t, report.Bound, "what it does after its last retry was not reached")
 	})
 }
 
@@ -281,7 +281,7 @@ func TestWhatCannotBeExploredSaysWhy(t *testing.T) {
 	excluded := func(ctx context.Context, rdb *redis.Client) (any, error) {
 		mu.Lock()
 		defer mu.Unlock()
-		return rdb.Incr(ctx, "n").Result()
+		return getThenSet(ctx, rdb)
 	}
 	endless := func(ctx context.Context, rdb *redis.Client) (_ any, err error) {
 		for err == nil {

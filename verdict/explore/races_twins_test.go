@@ -26,22 +26,24 @@ import (
 type twins struct {
 	state        probe.State
 	wrong, right []fixture.Op
-	opts         []explore.Option
+	// ofRight is for the right ones. A lock keeps its rivals out only if it outlasts the work.
+	ofRight []explore.Option
 }
 
 func (c twins) check(t *testing.T, fx *fixture.Fixture, opts ...explore.Option) {
 	fx.Seed(c.state)
-	opts = append(opts, c.opts...)
 	report, err := explore.FindRaces(fx, c.wrong, opts...)
 	if assert.NoError(t, err) && assert.NotEmpty(t, report.Findings, "the race was missed") {
 		assert.Regexp(t, `^race/`, report.Findings[0].ID)
 	}
-	report, err = explore.FindRaces(fx, c.right, opts...)
+	report, err = explore.FindRaces(fx, c.right, append(opts, c.ofRight...)...)
 	require.NoError(t, err)
 	for _, f := range report.Findings {
 		t.Errorf("a false alarm:\n%v", f)
 	}
 }
+
+var outlasts = []explore.Option{explore.Assume("expiry", "the work takes far less than a minute")}
 
 func threeOf(op fixture.Op) []fixture.Op { return []fixture.Op{op, op, op} }
 
@@ -202,9 +204,9 @@ func realisticTwins() map[string]twins {
 		}
 	}
 	return map[string]twins{
-		"a try-lock among three":            {wrong: []fixture.Op{looseTry, looseTry, send("GET", "{t}n")}, right: threeOf(tryLock)},
-		"a try-lock that looks first":       {wrong: twice(looseTry), right: twice(politeTry)},
-		"a spin lock":                       {wrong: []fixture.Op{spin, looseTry}, right: twice(spin)},
+		"a try-lock among three":            {wrong: []fixture.Op{looseTry, looseTry, send("GET", "{t}n")}, right: threeOf(tryLock), ofRight: outlasts},
+		"a try-lock that looks first":       {wrong: twice(looseTry), right: twice(politeTry), ofRight: outlasts},
+		"a spin lock":                       {wrong: []fixture.Op{spin, looseTry}, right: twice(spin), ofRight: outlasts},
 		"check then create":                 {wrong: twice(create), right: twice(send("SETNX", "{t}user", "x"))},
 		"get or set a token":                {wrong: twice(getOrSet(rand.Text, false)), right: threeOf(getOrSet(rand.Text, true))},
 		"get or set a random number":        {wrong: twice(getOrSet(randomNumber, false)), right: twice(getOrSet(randomNumber, true))},
@@ -220,7 +222,7 @@ func realisticTwins() map[string]twins {
 			wrong: twice(once(func(ctx context.Context, rdb *redis.Client) bool {
 				return lockIsFree(ctx, rdb) && rdb.Set(ctx, "{t}lock", 1, 0).Err() == nil
 			})),
-			right: twice(once(takeBySetNX)),
+			right: twice(once(takeBySetNX)), ofRight: outlasts,
 		},
 		"the outer client inside Watch": {
 			wrong: twice(watching(func(rdb *redis.Client, _ *redis.Tx) redis.Cmdable { return rdb })),

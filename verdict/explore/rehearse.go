@@ -5,7 +5,7 @@ import (
 
 	"github.com/redisatom/redisatom/fixture"
 	"github.com/redisatom/redisatom/fixture/fault"
-	"github.com/redisatom/redisatom/internal/engine"
+	"github.com/redisatom/redisatom/internal/harness"
 	"github.com/redisatom/redisatom/probe"
 	"github.com/redisatom/redisatom/verdict"
 )
@@ -24,14 +24,15 @@ func Rehearse(t testing.TB, fx *fixture.Fixture, original *probe.Evidence, c ver
 ) (*probe.Evidence, verdict.Contract) {
 	t.Helper()
 	verdict.Expect(t, original, c, verdict.Reconcile, "explore.Rehearse needs a failure that a plan covers")
-	session, _ := (*engine.Handle)(fx).Open()
-	now, err := session.Checkpoint()
+	h := harness.Of(fx)
+	now, err := h.Checkpoint()
+	h.DropCheckpoint()
 	if err == nil {
 		state := probe.State{}
 		for _, change := range probe.Diff(now, original.After) {
 			state[change.Key] = change.After
 		}
-		err = session.Put("", state)
+		err = h.Put(state)
 	}
 	if err != nil {
 		t.Fatalf("explore.Rehearse: return to the state that the failure left: %v", err)

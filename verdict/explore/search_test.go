@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/redisatom/redisatom/fixture"
+	"github.com/redisatom/redisatom/internal/search"
 	"github.com/redisatom/redisatom/internal/testkit"
 	"github.com/redisatom/redisatom/probe"
 )
@@ -86,13 +87,13 @@ func TestTheReducedSearchReachesEveryOutcomeOfTheUnreducedOne(t *testing.T) {
 		outcomes := func(unreduced bool, runs *int) map[string]bool {
 			seen := map[string]bool{}
 			_, err := explore(nil, fx, nil, func(x *exploration) error {
-				s := &raceSearch{exploration: x, ops: ops}
+				s := &raceSearch{exploration: x, ops: ops, endless: make([]bool, len(ops)), serials: map[string][]*serial{}}
 				if _, err := s.learn(x.labs[0]); err != nil {
 					return err
 				}
-				search := s.newTree(v)
-				search.unreduced = unreduced
-				return s.explore(search, v, func(run schedule) error {
+				tree := search.New(s.race(v), -1)
+				tree.Unreduced = unreduced
+				return s.eachSchedule(tree, v, func(run schedule) error {
 					*runs++
 					id := fmt.Sprint(run.Results)
 					for _, c := range run.Changes {

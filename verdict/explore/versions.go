@@ -3,6 +3,7 @@ package explore
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -11,11 +12,13 @@ import (
 	"testing"
 
 	"github.com/redisatom/redisatom/fixture"
-	"github.com/redisatom/redisatom/internal/engine"
+	"github.com/redisatom/redisatom/internal/harness"
 	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/internal/outcome"
 	"github.com/redisatom/redisatom/internal/result"
+	"github.com/redisatom/redisatom/internal/runner"
+	"github.com/redisatom/redisatom/internal/status"
 	"github.com/redisatom/redisatom/internal/text"
-	"github.com/redisatom/redisatom/internal/vary"
 	"github.com/redisatom/redisatom/probe"
 )
 
@@ -46,21 +49,23 @@ func Versions(t *testing.T, servers []fixture.Option, body func(t *testing.T, fx
 	if len(servers) < 2 {
 		t.Fatalf("explore.Versions: it takes two servers or more, not %d", len(servers))
 	}
-	runs, names := map[string][]map[string]string{}, unique{}
+	runs, names := map[string][]map[string]string{}, text.Unique{}
 	for _, server := range servers {
-		var config engine.Config
+		if server == nil {
+			t.Fatal("explore.Versions: a server is nil")
+		}
+		var config runner.Config
 		if err := server(&config); err != nil || config.Image+config.Binary == "" {
 			t.Fatalf("explore.Versions: each server must be a fixture.Image or a fixture.Binary (%v)", err)
 		}
-		name := names.name(strings.ReplaceAll(cmp.Or(config.Image, filepath.Base(config.Binary)), "/", "_"))
+		name := names.Name(strings.ReplaceAll(cmp.Or(config.Image, filepath.Base(config.Binary)), "/", "_"))
 		started, finished := false, false
 		t.Run(name, func(t *testing.T) {
 			started = true
 			defer func() { finished = true }()
 			fx := fixture.New(t, append(slices.Clone(opts), server)...)
-			session, _ := (*engine.Handle)(fx).Open()
 			runs[name] = nil
-			session.Observe = func(ev *probe.Evidence) { runs[name] = append(runs[name], behaviour(ev)) }
+			harness.Of(fx).Observe = func(run harness.Run) { runs[name] = append(runs[name], behaviour(run.Evidence)) }
 			if body(t, fx); len(runs[name]) == 0 {
 				t.Error("explore.Versions: the body never called fx.Run, so there is nothing to compare")
 			}
@@ -102,7 +107,7 @@ func behaviour(ev *probe.Evidence) map[string]string {
 	for _, step := range ev.Steps {
 		for _, err := range step.Errors {
 			if !step.Handshake {
-				add("failed commands", commandName(step)+" with "+err.Code)
+				add("failed commands", status.Word(step)+" with "+err.Code)
 			}
 		}
 	}
@@ -116,11 +121,11 @@ func behaviour(ev *probe.Evidence) map[string]string {
 		add("published", text.Quote(message.Payload)+" on "+text.Word(message.Channel))
 	}
 	for _, c := range ev.Retained() {
-		add("key "+keyspace.Label(vary.Plain(c.Key, "*")), vary.Describe(c.After))
+		add("key "+keyspace.Label(outcome.Plain(c.Key, "*")), outcome.Describe(c.After))
 	}
 	for aspect, seen := range aspects {
 		if !strings.HasPrefix(aspect, "key ") {
-			aspects[aspect] = vary.Plain(seen, "*")
+			aspects[aspect] = outcome.Plain(seen, "*")
 		}
 	}
 	return aspects
@@ -157,3 +162,5 @@ func compareServers(runs map[string][]map[string]string) (differences []Differen
 		}
 	}
 }
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

@@ -152,7 +152,7 @@ func keyRows(ev *probe.Evidence, keys []string, changes []probe.Change) (rows []
 			row.After = clip(now.String(), 300)
 		}
 		if row.Changed && was.Type() == now.Type() && (row.Before == row.After || len(row.Before)+len(row.After) > 120) {
-			row.Change = clip(keyspace.Describe(keyspace.Value(was), keyspace.Value(now)), 600)
+			row.Change = clip(keyspace.Describe(keyspace.Of(was), keyspace.Of(now)), 600)
 		}
 		rows = append(rows, row)
 	}

@@ -40,7 +40,7 @@ func (p *pinner) writes() (writes []string) {
 	for name := range names {
 		was, now := before[name], after[name]
 		end, ttl, hidden := p.value(name, now), "", slices.Contains(p.masks.keys, name)
-		if given[name] != "" && keyspace.Value(now).Deadline() != 0 && !hidden {
+		if given[name] != "" && keyspace.Of(now).Deadline() != 0 && !hidden {
 			ttl = ", given " + given[name]
 		}
 		rewritten := !hidden && !(probe.Change{Before: was, After: now}).TTLOnly()
@@ -99,7 +99,7 @@ func ttlOf(args []string) (unit, amount string) {
 
 // value renders a value whole, with whether it expires and not when.
 func (p *pinner) value(name string, v probe.Value) string {
-	inner, body := keyspace.Value(v), masked
+	inner, body := keyspace.Of(v), masked
 	if !v.Exists() {
 		return "absent"
 	} else if !slices.Contains(p.masks.keys, name) {
@@ -115,7 +115,7 @@ func (p *pinner) value(name string, v probe.Value) string {
 }
 
 func (p *pinner) body(v probe.Value) string {
-	inner := keyspace.Value(v)
+	inner := keyspace.Of(v)
 	switch v.Type() {
 	case keyspace.String:
 		return p.quote(v.Text())
@@ -141,7 +141,7 @@ func (p *pinner) body(v probe.Value) string {
 
 func (p *pinner) stream(s keyspace.StreamData) string {
 	words := func(items ...string) string { return strings.Join(each(items, p.word), " ") }
-	parts := each(s.Entries, func(e probe.Entry) string { return words(e.ID) + " " + words(e.Fields...) })
+	parts := each(s.Entries, func(e keyspace.Entry) string { return words(e.ID) + " " + words(e.Fields...) })
 	parts = append(parts, "last "+words(s.LastID))
 	for _, g := range s.Groups {
 		parts = append(parts, fmt.Sprintf("group %s at %s (%s)", words(g.Name), words(g.LastID), strings.Join(sortedBy(1, each(g.Consumers, p.word)), " ")))

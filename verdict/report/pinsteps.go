@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/redisatom/redisatom/internal/command"
-	"github.com/redisatom/redisatom/internal/fate"
 	"github.com/redisatom/redisatom/internal/resp"
+	"github.com/redisatom/redisatom/internal/status"
 	"github.com/redisatom/redisatom/probe"
 )
 
@@ -20,13 +20,13 @@ func (p *pinner) steps() (requests, replies []string) {
 		numbers[script.ID()] = i + 1
 	}
 	for i, step := range ev.Steps {
-		if !fate.Uncached(step) || step.Queued {
+		if !status.Uncached(step) || step.Queued {
 			lastWarm[step.Script] = i
 		}
 	}
 	asked := map[int]bool{}
 	for i, step := range ev.Steps {
-		if step.Handshake || fate.Uncached(step) && !step.Queued && lastWarm[step.Script] > i || warmsCache(step) && len(step.Errors) == 0 {
+		if step.Handshake || status.Uncached(step) && !step.Queued && lastWarm[step.Script] > i || warmsCache(step) && len(step.Errors) == 0 {
 			continue
 		}
 		name, args := step.Name(), step.Args[1:]

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/redisatom/redisatom/internal/command"
-	"github.com/redisatom/redisatom/internal/fate"
+	"github.com/redisatom/redisatom/internal/status"
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
 )
@@ -98,7 +98,7 @@ func (l listing) mark(step probe.Step) {
 	if !blamed && len(step.Errors) == 1 { // an error of Lua's own belongs to no call
 		add(site{line: step.Errors[0].Line}, probe.Failed, &step.Errors[0])
 	}
-	if len(step.Calls) > 0 || step.Outcome != "" && step.Runs > 0 && !fate.Uncached(step) {
+	if len(step.Calls) > 0 || step.Outcome != "" && step.Runs > 0 && !status.Uncached(step) {
 		l.Script.runs++
 	}
 }

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/redisatom/redisatom/internal/fate"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/record"
+	"github.com/redisatom/redisatom/internal/status"
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
 )
@@ -44,7 +44,7 @@ func timelineOf(r record.Record) (t timeline) {
 		for ; len(pending) > 0 && (pending[0].Step <= i || i == len(ev.Steps)); pending = pending[1:] {
 			entries = append(entries, entry{intervention: pending[0]})
 		}
-		if i < len(ev.Steps) && !ev.Steps[i].Handshake && (len(ev.Race) == 0 || !fate.Uncached(ev.Steps[i]) || ev.Steps[i].Queued) {
+		if i < len(ev.Steps) && !ev.Steps[i].Handshake && (len(ev.Race) == 0 || !status.Uncached(ev.Steps[i]) || ev.Steps[i].Queued) {
 			number++
 			entries = append(entries, entry{step: &ev.Steps[i], number: number})
 		}
@@ -53,7 +53,7 @@ func timelineOf(r record.Record) (t timeline) {
 		if entries[i].step == nil {
 			return decisive
 		}
-		return rankOf(fate.Of(*entries[i].step, retained))
+		return rankOf(status.Label(*entries[i].step, retained))
 	}
 	for i, skipped := range choose(len(entries), 60, rank) {
 		switch e := entries[i]; {
@@ -74,7 +74,7 @@ func timelineOf(r record.Record) (t timeline) {
 }
 
 func eventOf(step probe.Step, retained map[string]bool) event {
-	e := event{Request: clip(step.String(), 200), Mark: clip(fate.Of(step, retained), 20)}
+	e := event{Request: clip(step.String(), 200), Mark: clip(status.Label(step, retained), 20)}
 	if e.Mark == string(probe.Ran) { // the usual case needs no badge
 		e.Mark = ""
 	}

@@ -1,0 +1,313 @@
+// Package clients gives a test its ways to the tap: addresses that no other test
+// is given, and go-redis clients of its own.
+package clients
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redisatom/redisatom/internal/goredis"
+	"github.com/redisatom/redisatom/internal/tap"
+)
+
+// ErrClosed reports the use of a fixture after its test.
+var ErrClosed = errors.New("the fixture's test has ended")
+
+// Options are the default options, changed by the test's own.
+func Options(custom func(*redis.Options)) *redis.Options {
+	if custom == nil {
+		return defaults
+	}
+	options := goredis.Defaults()
+	custom(options)
+	return options
+}
+
+var defaults = goredis.Defaults()
+
+// DefaultReadTimeout is that of the go-redis release in use.
+var DefaultReadTimeout = sync.OnceValue(func() time.Duration {
+	stock := redis.NewClient(goredis.Defaults())
+	defer stock.Close()
+	return stock.Options().ReadTimeout
+})
+
+// Pool owns a client's connections, on a port that only it knows. A test gets
+// copies, which share the connections and not each other's hooks.
+type Pool struct {
+	port *tap.Port
+	rdb  *redis.Client
+	// These are set on a client with the default options, whose connections may serve the next test.
+	lines *goredis.Lines
+	lease *goredis.Lease
+}
+
+func newPool(port *tap.Port, lines *goredis.Lines, options redis.Options) *Pool {
+	p := &Pool{port: port, lines: lines}
+	goredis.ToTap(&options, port.Addr())
+	if lines != nil {
+		p.lease = lines.Lend()
+		options.Dialer = p.lease.Dial
+	}
+	p.rdb = redis.NewClient(&options)
+	return p
+}
+
+// Hang makes each call of the client fail, and leaves the tap's side of its connections open.
+func (p *Pool) Hang() { _ = p.rdb.Close() } // the test may have closed it
+
+// Close ends the client and its connections. A nil Pool has none.
+func (p *Pool) Close() {
+	if p == nil {
+		return
+	}
+	p.Hang()
+	p.port.Close()
+	if p.lines != nil {
+		p.lines.Close()
+	}
+}
+
+// Options are those of the client, with go-redis's defaults filled in.
+func (p *Pool) Options() *redis.Options { return p.rdb.Options() }
+
+var cancelled = func() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}()
+
+// closed asks without a round trip: the pool checks itself before the context.
+func (p *Pool) closed() bool { return errors.Is(p.rdb.Ping(cancelled).Err(), redis.ErrClosed) }
+
+// copyAt returns a client that uses this pool, and gives addr as its address.
+func (p *Pool) copyAt(addr string) *redis.Client {
+	rdb := p.rdb.WithTimeout(p.Options().ReadTimeout)
+	rdb.Options().WriteTimeout = p.Options().WriteTimeout
+	goredis.SetAddr(rdb.Options(), addr)
+	return rdb
+}
+
+// Stock is what one test leaves for the next on the same tap, so that it need not wait for them.
+type Stock struct {
+	port *tap.Port
+	pool *Pool
+}
+
+// Close drops the stock.
+func (s *Stock) Close() {
+	if s.port != nil {
+		s.port.Close()
+	}
+	s.pool.Close()
+	*s = Stock{}
+}
+
+// Set is one test's ports and clients. It is safe for concurrent use.
+type Set struct {
+	tap     *tap.Tap
+	options *redis.Options
+	db      int
+
+	mu      sync.Mutex
+	stock   *Stock
+	ports   map[int]*tap.Port // the address that each operation of a race is given, and at 0 the fixture's own
+	pools   map[tap.Role]*Pool
+	retired []*Pool       // replaced, and perhaps still held by the code under test
+	own     *redis.Client // what Client returns
+	closed  bool
+}
+
+// NewSet makes clients with options from Options, which select db.
+func NewSet(t *tap.Tap, stock *Stock, options *redis.Options, db int) *Set {
+	return &Set{tap: t, stock: stock, options: options, db: db, ports: map[int]*tap.Port{}, pools: map[tap.Role]*Pool{}}
+}
+
+// The roles of the client that a plain run is given, and of the test's own.
+var operationRole, testRole = tap.Role{Lent: true}, tap.Role{}
+
+func (s *Set) addr(owner int) (_ string, err error) {
+	switch {
+	case s.closed:
+		return "", ErrClosed
+	case s.ports[owner] != nil:
+	case owner == 0 && s.stock.port != nil:
+		s.ports[0], s.stock.port = s.stock.port, nil
+	default:
+		port, err := s.tap.Listen(tap.Role{Owner: owner, Lent: owner > 0})
+		if err != nil {
+			return "", err
+		}
+		s.ports[owner] = port
+	}
+	return s.ports[owner].Addr(), nil
+}
+
+// pool returns the open pool of a role, and whether it is new.
+func (s *Set) pool(role tap.Role) (_ *Pool, isNew bool, _ error) {
+	if p := s.pools[role]; p != nil && !p.closed() {
+		return p, false, nil
+	}
+	s.pools[role].Close()
+	reusable := role == operationRole && s.options == defaults && s.db == 0
+	if reusable && s.stock.pool != nil {
+		s.pools[role], s.stock.pool = s.stock.pool, nil
+		return s.pools[role], true, nil
+	}
+	options, patient := *s.options, role
+	options.DB, patient.Patience = s.db, cmp.Or(options.ReadTimeout, DefaultReadTimeout())
+	port, err := s.tap.Listen(patient)
+	if err != nil {
+		return nil, false, err
+	}
+	var lines *goredis.Lines
+	if reusable {
+		lines = goredis.NewLines(port.Addr())
+	}
+	s.pools[role] = newPool(port, lines, options)
+	return s.pools[role], true, nil
+}
+
+// Addr is the address at which any client reaches the server.
+func (s *Set) Addr() (string, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.addr(0)
+}
+
+// Client returns the test's own client: the same one, until it is closed or retired.
+func (s *Set) Client() (*redis.Client, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	addr, err := s.addr(0)
+	if err != nil {
+		return nil, err
+	}
+	p, isNew, err := s.pool(testRole)
+	if isNew {
+		s.own = p.copyAt(addr)
+	}
+	return s.own, err
+}
+
+// Lend returns the client for an operation of a race, counted from 1, or for 0 that of a plain run.
+func (s *Set) Lend(owner int) (*redis.Client, *Pool, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	addr, err := s.addr(owner)
+	if err != nil {
+		return nil, nil, err
+	}
+	p, _, err := s.pool(tap.Role{Owner: owner, Lent: true})
+	if err != nil {
+		return nil, nil, err
+	}
+	return p.copyAt(addr), p, nil
+}
+
+// At finds the client of ours that a port belongs to, if any.
+func (s *Set) At(port *tap.Port) *Pool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, p := range append([]*Pool{s.pools[tap.Role{Owner: port.Owner, Lent: port.Lent}]}, s.retired...) {
+		if p != nil && p.port == port {
+			return p
+		}
+	}
+	return nil
+}
+
+// Foreign reports whether a client other than ours has connected.
+func (s *Set) Foreign() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, port := range s.ports {
+		if port.Used() {
+			return true
+		}
+	}
+	return false
+}
+
+// RetireAll has every client replaced, for when their connections have closed:
+// on Windows a pool does not notice that.
+func (s *Set) RetireAll() {
+	s.retire(func(*Pool) bool { return true })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stock.Close()
+}
+
+// RetireCaching has the clients replaced that keep values, and so would hear of a change too late.
+func (s *Set) RetireCaching() {
+	for _, c := range s.tap.Conns() {
+		if c.Tracking {
+			s.retire(func(p *Pool) bool { return p.port == c.Conn.Port })
+		}
+	}
+}
+
+func (s *Set) retire(stale func(*Pool) bool) {
+	const most = 32 // an exploration may need a new client for each run
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for role, p := range s.pools {
+		if stale(p) {
+			s.retired = append(s.retired, p)
+			delete(s.pools, role)
+		}
+	}
+	for len(s.retired) > most { // a service that was built once holds one of the first
+		s.retired[most/2].Close()
+		s.retired = slices.Delete(s.retired, most/2, most/2+1)
+	}
+}
+
+// Close ends all that the test was given. It returns what makes the stock
+// ready for the next test, which may run in the background.
+func (s *Set) Close() (restock func() error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	for _, port := range s.ports {
+		port.Close()
+	}
+	for _, p := range s.retired {
+		p.Close()
+	}
+	var kept *Pool
+	for _, p := range s.pools {
+		if p.lease != nil && p.lease.End(func(n int) bool { return s.asNew(p, n) }) {
+			p.Hang()
+			kept, s.stock.pool = p, p
+		} else {
+			p.Close()
+		}
+	}
+	return func() (err error) {
+		if kept != nil {
+			s.stock.pool = newPool(kept.port, kept.lines, *defaults)
+		}
+		if s.stock.port == nil && len(s.ports) > 0 {
+			s.stock.port, err = s.tap.Listen(testRole)
+		}
+		return err
+	}
+}
+
+// asNew reports whether a client has n connections that are idle, and as new ones would be.
+func (s *Set) asNew(p *Pool, n int) bool {
+	if stats := p.rdb.PoolStats(); stats.TotalConns != stats.IdleConns || p.port.Closed() {
+		return false
+	}
+	conns := slices.DeleteFunc(s.tap.Conns(), func(c tap.Status) bool { return c.Conn.Port != p.port || c.Gone })
+	return len(conns) == n && !slices.ContainsFunc(conns, func(c tap.Status) bool {
+		return c.Altered || c.Muted || c.Multi != nil || c.Watches != nil || len(c.Pending) > 0
+	})
+}

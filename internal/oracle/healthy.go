@@ -1,0 +1,104 @@
+package oracle
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/outcome"
+	"github.com/redisatom/redisatom/internal/result"
+	"github.com/redisatom/redisatom/probe"
+)
+
+// Healthy is what one operation does when nothing goes wrong.
+type Healthy struct {
+	*outcome.Pattern
+	keys map[string]life // by label
+}
+
+// life is what a healthy run does with one key.
+type life struct {
+	stays       bool // it is there at the end
+	changed     bool // it does not end as it began
+	expires     bool // it has a TTL at some point, and does not end without one
+	overwritten bool // a later request stores over what an earlier one wrote
+}
+
+// NewHealthy learns from fault-free runs, which labels has learnt from too.
+func NewHealthy(labels *outcome.Labels, samples []*outcome.Outcome) *Healthy {
+	h := &Healthy{Pattern: outcome.Learn(samples...), keys: map[string]life{}}
+	o := h.Sample()
+	for _, key := range o.Named() {
+		end, first := o.Evidence.After[key], -1
+		l := life{stays: end.Exists(), expires: o.LongestTTL(key) > 0 && (end.TTL() > 0 || !end.Exists())}
+		for _, u := range o.UsesOf(key) {
+			if u.Wrote() && first < 0 {
+				first = u.Step
+			} else if u.Wrote() && u.Step > first && (command.Has(u.Name, command.Replaces) || command.IsScript(u.Name)) {
+				l.overwritten = true
+			}
+		}
+		h.keys[labels.Of(key)] = l
+	}
+	for _, c := range o.Changes {
+		l := h.keys[labels.Of(c.Key)]
+		l.changed = true
+		h.keys[labels.Of(c.Key)] = l
+	}
+	return h
+}
+
+// Sample is the latest of the runs.
+func (h *Healthy) Sample() *outcome.Outcome { return h.Samples[len(h.Samples)-1] }
+
+// longestLock is how long a lock that is left behind may take to expire.
+const longestLock = time.Hour
+
+// isLock reports whether a change only leaves a lock or a placeholder behind, which heals by itself.
+func (h *Healthy) isLock(label string, c probe.Change) bool {
+	l, known := h.keys[label]
+	return known && !c.Before.Exists() && c.After.TTL() > 0 && c.After.TTL() <= longestLock && (!l.changed || l.overwritten)
+}
+
+// isTakenBack reports whether a change only leaves 0 in counters that were absent, as a debit that is undone does.
+func isTakenBack(o *outcome.Outcome, c probe.Change) bool {
+	counts := 0
+	for _, u := range o.UsesOf(c.Key) {
+		if u.Wrote() && (command.Has(u.Name, command.Counts) || command.IsScript(u.Name)) {
+			counts++
+		}
+	}
+	if counts < 2 || c.TTLOnly() {
+		return false
+	}
+	before, after := c.Before.Fields(), c.After.Fields()
+	maps.DeleteFunc(after, func(field, value string) bool { return value == "0" && before[field] == "" })
+	return !c.Before.Exists() && c.After.Text() == "0" || after != nil && (before != nil || !c.Before.Exists()) && maps.Equal(before, after)
+}
+
+// MayFillCache reports whether the operation only stores under keys that it
+// missed, and returns data that is the same each time. Further runs must tell the rest.
+func (h *Healthy) MayFillCache() bool {
+	o := h.Sample()
+	answer := o.Results[0]
+	if _, isFlag := answer.Value.(bool); isFlag || refuses(result.Of(answer.Value, answer.Err)) || len(o.Evidence.Published) > 0 {
+		return false
+	}
+	for _, c := range o.Changes {
+		uses := o.UsesOf(c.Key)
+		adds := func(u outcome.Use) bool { return command.Has(u.Name, command.Counts|command.Appends) }
+		if c.Before.Exists() || len(uses) == 0 || uses[0].Write && !command.Conditional(uses[0].Name, uses[0].Args) || slices.ContainsFunc(uses, adds) {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(h.Samples, func(other *outcome.Outcome) bool { return !outcome.Learn(o).SameResult(other, 0) })
+}
+
+// refuses reports whether a result is one of the values that the manual lists as a refusal.
+func refuses(value any) bool {
+	if items, isList := value.([]any); isList && len(items) > 0 && items[0] != nil {
+		value = items[0] // a script's status, as in {0, "sold out"}
+	}
+	return result.Refusing(value)
+}

@@ -1,0 +1,117 @@
+// Package oracle decides whether an outcome is allowed, and if not, says why. It needs no server.
+//
+// There is one rule. The references are the fault-free serial runs of the
+// operations, where one that was refused, or told nothing certain, may also be
+// left out. A run must end as one of them. Where a fault has spoilt the state
+// there is no reference, and what is left of the rule is that an operation that
+// failed or was refused has no effect.
+//
+// The site, the words and the advice of a Harm explain it, and never decide it.
+package oracle
+
+import (
+	"strings"
+
+	"github.com/redisatom/redisatom/internal/advice"
+	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/internal/outcome"
+	"github.com/redisatom/redisatom/internal/text"
+)
+
+// Class is a kind of harm. A finding's ID begins with it.
+type Class string
+
+// The classes.
+const (
+	Partial   Class = "partial"
+	Twice     Class = "applied-twice"
+	Misled    Class = "misled"
+	NoTTL     Class = "no-ttl"
+	Raced     Class = "race"
+	Dirty     Class = "dirty-connection"
+	Invariant Class = "invariant"
+	Recovery  Class = "recovery"
+	Unproven  Class = "unproven"
+	Untrusted Class = "untrusted"
+)
+
+// Effect is how much of an operation's work stayed, in the order of verdict.Effect.
+type Effect int
+
+// The effects.
+const (
+	Unsaid Effect = iota
+	Nothing
+	Everything
+	Part
+	Repeat
+)
+
+// Harm is one way in which an outcome is not allowed.
+type Harm struct {
+	Class Class
+	Site
+	// Certain is set when it does not rest on a comparison with fault-free runs.
+	Certain      bool
+	Effect       Effect
+	Reason, Next string
+}
+
+// Site is where in the operation a harm arose.
+type Site struct {
+	Name   string
+	Script string
+	Line   int
+	write  bool // what failed there could have written
+}
+
+// ID names the harm alike in every run of a test.
+func (h Harm) ID() string { return strings.TrimSuffix(string(h.Class)+"/"+h.Name, "/") }
+
+// Distrust is the harm of a run whose evidence shows nothing for certain.
+func Distrust(site string) Harm { return Harm{Class: Untrusted, Site: Site{Name: site}, Certain: true} }
+
+// Judge is what every judgement needs.
+type Judge struct {
+	Labels   *outcome.Labels
+	Name     func(key string) string // a key as a part of an ID
+	Tolerate []string
+}
+
+func dirty(o *outcome.Outcome) []Harm {
+	if len(o.Evidence.Dirty) == 0 {
+		return nil
+	}
+	return []Harm{{Class: Dirty, Certain: true, Reason: strings.Join(o.Evidence.Dirty, "; "), Next: advice.Dirty}}
+}
+
+// inWords names a key or a channel of a Difference.
+func (j Judge) inWords(name string) string {
+	if channel, isChannel := outcome.Channel(name); isChannel {
+		return "the messages on " + text.Word(channel)
+	}
+	return keyspace.Label(j.Labels.Of(name))
+}
+
+// unproven is the harm for keys that neither their content nor its origin can be compared by.
+func (j Judge) unproven(keys []string) *Harm {
+	return &Harm{
+		Class: Unproven, Site: Site{Name: j.Name(keys[0])},
+		Reason: text.Join(keys, ", ", j.inWords) + " cannot be compared: it ends in several forms without any fault, or is known only by its DUMP",
+		Next:   "Make the operation repeatable in the test, or check the key with explore.Invariant and accept this finding.",
+	}
+}
+
+// incomparable reports whether all that differs is keys whose difference proves nothing.
+func incomparable(o *outcome.Outcome, d outcome.Difference) bool {
+	irregular := map[string]bool{}
+	for _, key := range d.Irregular {
+		irregular[key] = true
+	}
+	for _, key := range d.Keys {
+		if !irregular[key] && (!o.Evidence.After[key].Opaque() || o.Evidence.After[key].Equal(o.Evidence.Before[key])) {
+			return false
+		}
+	}
+	return len(d.Keys) > 0
+}

@@ -1,0 +1,122 @@
+package oracle
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/redisatom/redisatom/internal/outcome"
+	"github.com/redisatom/redisatom/internal/runlog"
+)
+
+// Reference is a serial order of some operations, and how it ends.
+type Reference struct {
+	*outcome.Pattern
+	Order []int
+	// Broken is set when it breaks a rule of the test's by itself.
+	Broken bool
+}
+
+// Races judges the schedules of several operations.
+type Races struct {
+	Judge
+	// References gives the serial runs of the operations that absent does not mark.
+	References func(absent []bool) ([]*Reference, error)
+}
+
+// candidate is a Reference beside a run.
+type candidate struct {
+	*Reference
+	outcome.Difference
+}
+
+func (c candidate) distance() int { return 2*len(c.Keys) + len(c.Results) }
+
+// Harm says what is wrong with a schedule, or is nil. broken says how a rule of the
+// test's broke in it. near lists the references that more samples might make it fit.
+func (j Races) Harm(o *outcome.Outcome, broken string) (_ *Harm, near []*Reference, _ error) {
+	if len(o.Evidence.Doubts) > 0 {
+		return new(Distrust("")), nil, nil
+	}
+	candidates, err := j.candidates(o, make([]bool, len(o.Results)))
+	if err != nil {
+		return nil, nil, err
+	}
+	nearest := candidates[0]
+	best, near := nearest, nearestOf(candidates)
+	var quitters []int
+	if best.distance() > 0 {
+		quitters = j.quitters(o, candidates)
+	}
+	for subset := 1; subset < 1<<len(quitters) && best.distance() > 0; subset++ {
+		absent := make([]bool, len(o.Results))
+		for i, op := range quitters {
+			absent[op] = subset>>i&1 == 1
+		}
+		without, err := j.candidates(o, absent)
+		if err != nil {
+			return nil, nil, err
+		} else if len(without) > 0 {
+			best, near = without[0], append(near, nearestOf(without)...)
+		}
+	}
+	switch harms := dirty(o); {
+	case best.distance() > 0 && len(nearest.Results) == 0 && incomparable(o, nearest.Difference):
+		return j.unproven(nearest.Keys), near, nil
+	case best.distance() > 0:
+		return j.raced(o, nearest, broken), near, nil
+	case broken != "" && (expired(o.Moves) == noExpiry || !best.Broken):
+		return &Harm{Class: Invariant, Certain: true, Reason: broken, Next: gapCloser(o)}, nil, nil
+	case len(harms) > 0:
+		return &harms[0], nil, nil
+	}
+	return nil, nil, nil
+}
+
+func nearestOf(candidates []candidate) (near []*Reference) {
+	for _, c := range candidates[:min(len(candidates), 4)] {
+		near = append(near, c.Reference)
+	}
+	return near
+}
+
+// candidates compares a run with the references, the nearest first. It stops at one that fits.
+func (j Races) candidates(o *outcome.Outcome, absent []bool) (all []candidate, err error) {
+	references, err := j.References(absent)
+	holder := expired(o.Moves)
+	for _, r := range references {
+		// What an absent operation wrote and took back may be what expired.
+		if theirs := expired(r.Samples[0].Moves); theirs != holder && theirs != noExpiry && (holder < 0 || !absent[holder]) {
+			continue
+		}
+		c := candidate{r, r.Compare(o, func(op int) bool {
+			got, want := o.Results[op].Told, r.Samples[0].Results[op].Told
+			// A lock that has expired, and one that another has taken since, are the same refusal.
+			return absent[op] || got != nil && (got.Connection || want != nil && holder != noExpiry)
+		})}
+		if all = append(all, c); c.distance() == 0 {
+			return []candidate{c}, err
+		}
+	}
+	slices.SortStableFunc(all, func(a, b candidate) int { return cmp.Compare(a.distance(), b.distance()) })
+	return all, err
+}
+
+// What expired returns beside an operation.
+const (
+	noExpiry   = -1
+	fromBefore = -2
+)
+
+// expired says who had last changed the key that expired, which tells one holder's lock from the next one's.
+func expired(moves []runlog.Move) int {
+	at := slices.IndexFunc(moves, func(m runlog.Move) bool { return m.Event && m.Changed })
+	if at < 0 {
+		return noExpiry
+	}
+	for _, move := range slices.Backward(moves[:at]) {
+		if move.Changed && slices.Contains(move.Writes, moves[at].Writes[0]) {
+			return move.Actor
+		}
+	}
+	return fromBefore
+}

@@ -1,0 +1,111 @@
+package oracle
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/outcome"
+	"github.com/redisatom/redisatom/internal/runlog"
+	"github.com/redisatom/redisatom/probe"
+)
+
+// quitters lists the operations that may be left out: those that were told nothing certain, and those that were refused.
+func (j Races) quitters(o *outcome.Outcome, references []candidate) (ops []int) {
+	for op, r := range o.Results {
+		if r.Told != nil && r.Told.Connection || j.refused(o, op, references) {
+			ops = append(ops, op)
+		}
+	}
+	return ops
+}
+
+// refused goes by what happened, and not by the shape of a result: the operation
+// meant to write, met a rival, and did not answer as it does when it has done its work.
+func (j Races) refused(o *outcome.Outcome, op int, references []candidate) bool {
+	ev := o.Evidence
+	if slices.ContainsFunc(ev.Steps, func(step probe.Step) bool { return step.Op == op && step.Resend && step.Write }) {
+		return false // a refusal that only a resend caused has misled the caller
+	}
+	aborted := slices.ContainsFunc(ev.Transactions, func(tx probe.Transaction) bool {
+		return tx.Outcome == probe.TxAborted && ev.Steps[tx.Exec].Op == op
+	})
+	own, meant := j.writes(o, op, outcome.Use.Wrote), map[string]bool{} // the labels of the keys that it writes in some order
+	for _, r := range references {
+		serial := r.Samples[0]
+		work := j.writes(serial, op, outcome.Use.Wrote)
+		for w := range work {
+			meant[w.label] = true
+		}
+		if len(work) == 0 || serial.Results[op].Told != nil || expired(serial.Moves) != noExpiry {
+			continue
+		}
+		didTheSame := o.Results[op].Told == nil && !aborted && !ev.Server.Shared && maps.Equal(own, work)
+		if (didTheSame || r.SameResult(o, op)) && j.worksIn(r.Order, op, len(o.Results)) {
+			return false
+		}
+	}
+	return (aborted || len(meant) > 0 && j.metRival(o, op, meant)) && !wasOverwritten(o, op)
+}
+
+// worksIn reports whether an operation does its work at its place in a serial order: it goes first, or leaves a change.
+func (j Races) worksIn(order []int, op, operations int) bool {
+	at := slices.Index(order, op)
+	if at == 0 {
+		return true
+	}
+	with, without := j.reference(order[:at+1], operations), j.reference(order[:at], operations)
+	return with == nil || without == nil || len(without.Compare(with.Samples[0], func(int) bool { return true }).Keys) > 0
+}
+
+// reference finds the one of an order, with no expiry. It is nil if that order cannot be run.
+func (j Races) reference(order []int, operations int) *Reference {
+	absent := slices.Repeat([]bool{true}, operations)
+	for _, op := range order {
+		absent[op] = false
+	}
+	references, _ := j.References(absent) // an error shows at the next run
+	for _, r := range references {
+		if slices.Equal(r.Order, order) && expired(r.Samples[0].Moves) == noExpiry {
+			return r
+		}
+	}
+	return nil
+}
+
+// metRival reports whether an operation had cause to give up: a key changed
+// between two of its uses of it, or it came upon one that another was holding,
+// or had claimed before it. With none, it refused because it saw another's work half done.
+func (j Races) metRival(o *outcome.Outcome, op int, meant map[string]bool) bool {
+	for i, move := range o.Moves {
+		for k := 0; move.Actor == op && k < len(move.Reads); k++ {
+			key := move.Reads[k]
+			rivals := func(m runlog.Move) bool { return m.Actor != op && m.Changed && slices.Contains(m.Writes, key) }
+			first := slices.IndexFunc(o.Moves, func(m runlog.Move) bool { return m.Actor == op && slices.Contains(m.Reads, key) })
+			changed, held := slices.ContainsFunc(o.Moves[first:i], rivals), slices.ContainsFunc(o.Moves[i:], rivals)
+			claimed := !o.Evidence.Before[key].Exists() && meant[j.Labels.Of(key)]
+			if changed || (held || claimed) && slices.ContainsFunc(o.Moves[:i], rivals) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// wasOverwritten reports whether an operation made a change that it never took
+// back, and that another then wrote over. That was an effect, though none is left.
+func wasOverwritten(o *outcome.Outcome, op int) bool {
+	for i, move := range o.Moves {
+		for k := 0; move.Actor == op && move.Changed && k < len(move.Writes); k++ {
+			key := move.Writes[k]
+			own := slices.DeleteFunc(o.UsesOf(key), func(u outcome.Use) bool {
+				return u.Op != op || !u.Wrote() || command.Has(u.Name, command.SetsTTL)
+			})
+			next := slices.IndexFunc(o.Moves[i+1:], func(m runlog.Move) bool { return m.Changed && slices.Contains(m.Writes, key) })
+			if len(own) == 1 && !command.IsScript(own[0].Name) && next >= 0 && !o.Moves[i+1+next].Event && o.Moves[i+1+next].Actor != op {
+				return true
+			}
+		}
+	}
+	return false
+}

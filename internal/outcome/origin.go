@@ -1,0 +1,190 @@
+package outcome
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/internal/resp"
+)
+
+// sources says where the texts of a run came from.
+type sources struct {
+	// by holds each argument and each of its words, as the operations sent them.
+	by map[string]source
+}
+
+type source struct {
+	owners   uint // the operations that sent it without having received it, as bits
+	received uint
+	first    int // the place of its first mention among all arguments, from 1
+	step     int // the step that first sent it
+}
+
+// longArgument is the length past which an argument is known only as a whole.
+const longArgument = 64 << 10
+
+func (o *Outcome) findSources() *sources {
+	s, place := &sources{by: map[string]source{}}, 0
+	each := func(whole string, note func(string)) {
+		note(whole)
+		if len(whole) <= longArgument {
+			for token := range tokens(whole) {
+				if isWordByte(token[0]) && len(token) < len(whole) {
+					note(token)
+				}
+			}
+		}
+	}
+	for i, step := range o.Evidence.Steps {
+		op := uint(1) << step.Op
+		send := func(sent string) {
+			known := s.by[sent]
+			if known.first == 0 {
+				known.first, known.step = place, i
+			}
+			known.owners |= op &^ known.received
+			s.by[sent] = known
+		}
+		for _, arg := range step.Args[min(1, len(step.Args)):] {
+			place++
+			each(arg, send)
+		}
+		if form, gives := command.GivenTTL(step.Name(), step.Args); gives && !form.Millis {
+			send(step.Args[form.At] + "000") // as a tree has it
+		}
+		eachText(resp.Reply(step.Outcome), func(got string) {
+			each(got, func(got string) {
+				if known, sent := s.by[got]; sent && len(o.Results) > 1 {
+					known.received |= op
+					s.by[got] = known
+				}
+			})
+		})
+	}
+	return s
+}
+
+func eachText(reply resp.Reply, visit func(string)) {
+	if !reply.IsAggregate() {
+		visit(reply.Text())
+		return
+	}
+	for item := range reply.All() {
+		eachText(item, visit)
+	}
+}
+
+// source finds who sent the content of a hole, which is a part of a leaf.
+func (o *Outcome) source(content string, in node) source {
+	by := o.sources().by
+	if known, sent := by[content]; sent {
+		return known
+	}
+	return by[in.text]
+}
+
+// history says how a cell came by its content: which operation stored it, having
+// read what from it, and who has added to it since. handedOn says that the content
+// came from an earlier request, and so cannot depend on what was read.
+func (o *Outcome) history(content string, in node) (_ string, handedOn bool) {
+	if in.cell == nil {
+		return "", true
+	}
+	h := history{stored: "start", read: map[int]string{}}
+	if !o.Evidence.Before[in.cell.key].Exists() {
+		h.stored = ""
+	}
+	expiry, storedAt := o.expiryOf(in.cell.key), -1
+	for _, u := range o.UsesOf(in.cell.key) {
+		if expiry >= 0 && u.Step >= expiry {
+			h.clear()
+			expiry = -1
+		}
+		if h.follow(u, *in.cell) {
+			storedAt = u.Sent
+			if u.ByScript {
+				storedAt = -1
+			}
+		}
+	}
+	from := o.source(content, in)
+	return h.String(), from.first > 0 && from.step != storedAt
+}
+
+// expiryOf is the step before which something other than an operation removed a key, or -1.
+func (o *Outcome) expiryOf(key string) int {
+	for _, intervention := range o.Evidence.Interventions {
+		for _, c := range intervention.Changes {
+			if c.Key == key && !c.After.Exists() {
+				return intervention.Step
+			}
+		}
+	}
+	return -1
+}
+
+type history struct {
+	stored string
+	value  string // that was stored last
+	added  []string
+	read   map[int]string // what each operation last read
+}
+
+func (h *history) clear() { h.stored, h.value, h.added = "", "", nil }
+
+func (h *history) String() string { return h.stored + "+" + strings.Join(h.added, ",") }
+
+// follow takes a command on the cell's key, and reports whether it stored the cell.
+func (h *history) follow(u Use, at cell) (stored bool) {
+	if u.Failed {
+		return false
+	}
+	concerns := at.field == "" || slices.Contains(u.Args[min(2, len(u.Args)):], at.field) ||
+		command.Has(u.Name, command.Deletes) || command.IsScript(u.Name) || !u.Write && !command.Has(u.Name, command.LooksUp)
+	value, stores := command.Stored(u.Name, u.Args, keyOf(at.key), at.field)
+	stores = stores || u.Name == "ZADD" && slices.Contains(u.Args, at.field) || command.IsScript(u.Name) && u.Write
+	who, was := fmt.Sprint(u.Op), h.String()
+	switch {
+	case !u.Wrote() || !concerns:
+	case command.Has(u.Name, command.Deletes), at.field != "" && (u.Name == "HDEL" || u.Name == "ZREM"):
+		h.clear()
+	case stores && value != "" && sortMembers(value) == h.value && h.added == nil: // it changes nothing
+	case stores && command.Conditional(u.Name, u.Args):
+		if stored = u.Reply != "" || was == "+"; stored { // a script's call has no reply to tell
+			h.stored, h.added = who, nil
+		}
+	case stores:
+		h.stored, h.added, stored = fmt.Sprintf("%s(%x)", who, digest(h.read[u.Op])), nil, true
+	case command.Has(u.Name, command.Appends):
+		h.added = append(h.added, who)
+	case command.Has(u.Name, command.Counts):
+		h.added = append(h.added, who)
+		slices.Sort(h.added)
+	case at.field == "" && !slices.Contains(h.added, who+u.Name) && !command.Has(u.Name, command.SetsTTL):
+		h.added = append(h.added, who+u.Name) // such as PFADD, which adds nothing when it is sent again
+		slices.Sort(h.added)
+	}
+	if stored {
+		h.value = sortMembers(value)
+	}
+	if concerns && (command.Has(u.Name, command.GivesContent) || u.Name == "ZSCORE") {
+		h.read[u.Op] = was
+	}
+	return stored
+}
+
+// digest keeps a long chain of reads and writes short.
+func digest(history string) []byte {
+	sum := sha256.Sum256([]byte(history))
+	return sum[:8]
+}
+
+// keyOf is a key as a request names it, whatever its database.
+func keyOf(name string) string {
+	_, key := keyspace.Locate(name, -1)
+	return key
+}

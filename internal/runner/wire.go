@@ -1,0 +1,130 @@
+package runner
+
+import (
+	"time"
+
+	"github.com/redisatom/redisatom/internal/inject"
+	"github.com/redisatom/redisatom/internal/tap"
+)
+
+// router is the Runner as the tap sees it.
+type router struct{ *Runner }
+
+func (s router) Route(c *tap.Conn, batch []*tap.Request) {
+	if r := s.run.Load(); r != nil && r.scheduler != nil {
+		r.scheduler.route(c, batch).finish(c)
+	} else {
+		s.forward(c, batch, batch).finish(c)
+	}
+}
+
+func (s router) Settled(req *tap.Request) {
+	r := s.run.Load()
+	if r == nil {
+		s.settledLate(req)
+		return
+	}
+	st := r.stepOf(req)
+	if st == nil {
+		return
+	}
+	_, cached := s.node.Setup.Script(st.Script)
+	r.resends.Settled(st.Request, cached)
+	if (st.Write || req.Pipelined) && req.Last {
+		s.node.Outsiders().Written() // ours, since the client has no reply yet
+	}
+}
+
+// forward sends a part of a batch, with all that a run does around it.
+func (s *Runner) forward(c *tap.Conn, part, batch []*tap.Request) *loss {
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	if s.closed {
+		c.Close(false)
+		return nil
+	}
+	r := s.run.Load()
+	if r == nil {
+		s.sendBetweenRuns(c, part)
+		return nil
+	}
+	time.Sleep(r.Pace)
+	r.noteOutsiders()
+	w := &wire{run: r, conn: c}
+	for _, req := range part {
+		w.take(&step{Request: r.resends.Describe(req, batch)})
+	}
+	w.settle()
+	return w.loss
+}
+
+// wire sends one connection's requests in as few writes as faults allow.
+type wire struct {
+	*run
+	conn   *tap.Conn
+	held   []*step
+	resent *resentWrites
+	loss   *loss
+}
+
+func (w *wire) take(st *step) {
+	if w.faults.serverLost && !w.loss.cuts() {
+		w.loss = &loss{run: w.run, cut: true}
+	}
+	if !w.loss.cuts() && !st.Handshake {
+		w.strike(st)
+	}
+	if w.loss.cuts() {
+		w.resends.Cut(st.Request)
+	} else {
+		w.noteResend(st)
+		w.held = append(w.held, st)
+		if w.log.Table.Blocks(st.Name, st.Args) && !st.InMulti {
+			w.blocked = append(w.blocked, st.Request.Request)
+		}
+	}
+	st.debugged = w.conn.Status().Debugging
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.steps = append(w.steps, st)
+	st.Index = len(w.steps)
+}
+
+// flush sends what is held.
+func (w *wire) flush() {
+	batch := make([]*tap.Request, len(w.held))
+	for i, st := range w.held {
+		batch[i] = st.Request.Request
+	}
+	w.node.Admit(w.conn, batch)
+	for _, st := range w.held {
+		st.forbidden = st.Refused && w.shared
+	}
+	w.held = nil
+	w.conn.Send(batch...)
+}
+
+// settle sends what is held, and ends any measuring of it.
+func (w *wire) settle() {
+	w.measureResends()
+	w.flush()
+}
+
+// loss is how a connection ends once its batch is through. A nil one does not end it.
+type loss struct {
+	run  *run
+	cut  bool // no more of the batch is sent
+	kind inject.Kind
+}
+
+func (l *loss) cuts() bool { return l != nil && l.cut }
+
+func (l *loss) finish(c *tap.Conn) {
+	if l == nil {
+		return
+	}
+	c.Wait(l.run.ctx.Done())
+	if l.cut || c.Status().Muted && l.kind != inject.Silence {
+		c.Close(l.kind == inject.ResetReply)
+	}
+}

@@ -1,0 +1,241 @@
+package explore
+
+import (
+	"cmp"
+	"errors"
+	"flag"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redisatom/redisatom/internal/oracle"
+	"github.com/redisatom/redisatom/internal/runlog"
+	"github.com/redisatom/redisatom/internal/search"
+)
+
+// anomaly is a schedule that ended as none should.
+type anomaly struct {
+	schedule
+	harm *oracle.Harm // nil for one that did not
+	near []*serial
+}
+
+func (s *raceSearch) searchVariant(v variant) ([]found, error) {
+	before := s.report.Schedules
+	anomalies, err := s.findAnomalies(v)
+	for errors.As(err, new(runlog.Endless)) { // the search starts again, with what it has learnt
+		s.report.Schedules = before
+		anomalies, err = s.findAnomalies(v)
+	}
+	if err != nil {
+		s.bound("an error stopped the search")
+	}
+	var all []found
+	for _, id := range sortedKeys(anomalies) {
+		f, confirmErr := s.confirm(v, anomalies[id])
+		all, err = append(all, f...), errors.Join(err, confirmErr)
+	}
+	return all, err
+}
+
+// findAnomalies runs the schedules of a variant, and sorts those that do harm by its ID.
+func (s *raceSearch) findAnomalies(v variant) (map[string][]anomaly, error) {
+	anomalies := map[string][]anomaly{}
+	note := func(run schedule) error {
+		s.report.Schedules++
+		a, err := s.judgeSchedule(v, run)
+		if a.harm != nil {
+			anomalies[a.harm.ID()] = append(anomalies[a.harm.ID()], a)
+		}
+		return err
+	}
+	actors := s.orderInFilter()
+	if actors == nil {
+		return anomalies, s.eachSchedule(search.New(s.race(v), s.preemptions), v, note)
+	}
+	s.filtered = true
+	s.bound("-run names one schedule")
+	run, err := s.replay(v, actors)
+	if err == nil {
+		err = note(run)
+	}
+	return anomalies, err
+}
+
+// eachSchedule gives note each schedule of a variant, in an order that does not depend on timing.
+func (s *raceSearch) eachSchedule(tree *search.Tree, v variant, note func(schedule) error) error {
+	for walks := tree.Wave(); len(walks) > 0; walks = tree.Wave() {
+		if s.report.Schedules+len(walks) > s.budget {
+			s.bound("the budget ran out")
+			return overBudget(fmt.Sprintf("schedules with %d preemptions were still to try (explore.Preemptions sets a bound)", walks[0].Preemptions()), s.budget)
+		}
+		runs, err := s.runWave(v, tree.Race, walks)
+		for i := 0; err == nil && i < len(walks); i++ {
+			if err = tree.Merge(walks[i], runs[i].Moves); err == nil {
+				err = note(runs[i])
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if tree.Limited {
+		s.bound("at most %d preemptions", s.preemptions)
+	}
+	return nil
+}
+
+func (s *raceSearch) runWave(v variant, race search.Race, walks []*search.Walk) ([]schedule, error) {
+	runs, errs := make([]schedule, len(walks)), make([]error, len(walks))
+	var (
+		wg     sync.WaitGroup
+		failed atomic.Bool
+	)
+	for i, w := range walks {
+		l := <-s.idle
+		wg.Go(func() {
+			defer func() { s.idle <- l }()
+			if !failed.Load() {
+				runs[i], errs[i] = s.run(l, setting{variant: v, pace: s.pace}, race, w.Choose)
+				failed.CompareAndSwap(false, errs[i] != nil)
+			}
+		})
+	}
+	wg.Wait()
+	return runs, cmp.Or(errs...)
+}
+
+func (s *raceSearch) judgeSchedule(v variant, run schedule) (a anomaly, err error) {
+	serials := map[*oracle.Reference]*serial{}
+	judge := oracle.Races{Judge: s.judge(), References: func(absent []bool) (references []*oracle.Reference, err error) {
+		all, err := s.references(absent, v.expire)
+		for _, r := range all {
+			references, serials[&r.Reference] = append(references, &r.Reference), r
+		}
+		return references, err
+	}}
+	harm, near, err := judge.Harm(run.Outcome, run.broken)
+	a = anomaly{schedule: run, harm: harm}
+	for _, r := range near {
+		a.near = append(a.near, serials[r])
+	}
+	return a, err
+}
+
+// confirm shows the simplest of one cause's anomalies that comes again. One that
+// does not may have been chance, so it neither hides the others nor goes unsaid.
+func (s *raceSearch) confirm(v variant, anomalies []anomaly) ([]found, error) {
+	const mostReplays = 16
+	slices.SortStableFunc(anomalies, func(a, b anomaly) int { return search.Simpler(a.Moves, b.Moves) })
+	var once []anomaly
+	for _, a := range anomalies {
+		a, err := s.judgeOnMoreRuns(v, a.schedule)
+		if err != nil {
+			return nil, err
+		} else if a.harm == nil {
+			continue
+		}
+		again, err := s.again(v, a.schedule)
+		if err != nil {
+			return nil, err
+		} else if again.harm != nil {
+			f := newFound(*again.harm, v.words, again.Evidence)
+			f.leaf = orderName(again.Moves)
+			return []found{f}, nil
+		}
+		if once = append(once, a); len(once) > mostReplays {
+			return nil, fmt.Errorf("many schedules end as no serial order does, and each differently when replayed, "+
+				"so the operations cannot be judged: %s", a.harm.Reason)
+		}
+	}
+	if len(once) > 0 {
+		first := once[0]
+		s.leaveOut("%s in %s/%s, which did not come again on replay and was put down to chance: %s",
+			first.harm.ID(), v.name, orderName(first.Moves), cmp.Or(first.harm.Reason, strings.Join(first.Evidence.Doubts, "; ")))
+	}
+	return nil, nil
+}
+
+// judgeOnMoreRuns judges a schedule, and if it does harm runs the nearest references again: what
+// looks like harm may be drift since they ran, such as a new minute, or chance that they did not show.
+func (s *raceSearch) judgeOnMoreRuns(v variant, run schedule) (anomaly, error) {
+	a, err := s.judgeSchedule(v, run)
+	if err != nil || a.harm == nil || a.harm.Certain {
+		return a, err
+	}
+	for _, r := range a.near {
+		paces := []time.Duration{slowly}
+		for rounds := 0; len(paces) > 0 && rounds < 2; rounds++ {
+			if _, err := withLab(s.exploration, func(l *lab) (bool, error) { return true, s.sample(l, r, paces...) }); err != nil {
+				return a, err
+			}
+			if paces = nil; !r.Exact {
+				paces, s.varies = []time.Duration{0, 0, 0}, true
+			}
+		}
+	}
+	return s.judgeSchedule(v, run)
+}
+
+// again runs a schedule once more, and judges it.
+func (s *raceSearch) again(v variant, first schedule) (anomaly, error) {
+	var actors []int
+	for _, move := range first.Moves {
+		actors = append(actors, move.Actor)
+	}
+	run, err := s.replay(v, actors)
+	if err != nil {
+		return anomaly{}, err
+	}
+	if was, is := orderName(first.Moves), orderName(run.Moves); is != was && !slices.Contains(s.race(v).Endless, true) {
+		return anomaly{}, fmt.Errorf("an operation %w; %s became %s", search.ErrNotRepeated, was, is)
+	}
+	if s.varies {
+		return s.judgeOnMoreRuns(v, run)
+	}
+	return s.judgeSchedule(v, run)
+}
+
+// replay follows a list of actors as far as they can move.
+func (s *raceSearch) replay(v variant, actors []int) (schedule, error) {
+	return withLab(s.exploration, func(l *lab) (schedule, error) {
+		return untilKnown(func() (schedule, error) {
+			race := s.race(v)
+			return s.run(l, setting{variant: v, pace: s.pace}, race, race.Follow(actors))
+		})
+	})
+}
+
+// orderName names a schedule by who moves: operations from 1, and x for an expiry.
+func orderName(moves []runlog.Move) string {
+	name := "order-"
+	for _, move := range moves {
+		if move.Event {
+			name += "x"
+		} else {
+			name += strconv.Itoa(move.Actor + 1)
+		}
+	}
+	return name
+}
+
+var orderPattern = regexp.MustCompile(`/\^?order-([1-9x]+)\$?$`)
+
+// orderInFilter is the schedule that -run names, if it names one.
+func (s *raceSearch) orderInFilter() (actors []int) {
+	filter := flag.Lookup("test.run")
+	if filter == nil || s.t == nil {
+		return nil
+	}
+	if match := orderPattern.FindStringSubmatch(filter.Value.String()); match != nil {
+		for _, actor := range strings.ReplaceAll(match[1], "x", strconv.Itoa(len(s.ops)+1)) {
+			actors = append(actors, int(actor-'1'))
+		}
+	}
+	return actors
+}
