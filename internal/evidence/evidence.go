@@ -85,11 +85,7 @@ func told(ev *probe.Evidence, op int, err error) *probe.Error {
 	if e == nil {
 		return nil
 	}
-	lost := status.Unanswered(ev.Steps, op)
-	answeredSince := slices.ContainsFunc(ev.Steps[lost+1:], func(step probe.Step) bool {
-		return step.Op == op && step.Delivery == probe.Answered && len(step.Keys) > 0
-	})
-	e.Connection = lost >= 0 && (e.Connection || e.Code == "" && !answeredSince)
+	e.Connection = e.Connection && status.Unanswered(ev.Steps, op) >= 0
 	return e
 }
 

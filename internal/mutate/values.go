@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -91,6 +92,22 @@ func yieldAll(cases []*Case, yield func(Case) bool) bool {
 }
 
 func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
+
+// Unlike gives a string, or one field of a hash, a content that is far from the one that it has.
+func Unlike(value probe.Value, field string) probe.Value {
+	unlike := func(s string) string {
+		if n, err := strconv.ParseFloat(s, 64); err == nil {
+			return strconv.FormatFloat(math.Trunc(1000*n+1000), 'f', -1, 64)
+		}
+		return notANumber
+	}
+	changed := probe.String(unlike(value.Text()))
+	if fields := value.Fields(); fields != nil {
+		fields[field] = unlike(fields[field])
+		changed = probe.Hash(fields)
+	}
+	return keyspace.As[probe.Value](keyspace.Of(changed).WithExpiry(keyspace.Of(value).Expiry()))
+}
 
 // Garble gives a value other content, to see whether anything depends on that.
 func Garble(value probe.Value) probe.Value {

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/redisatom/redisatom/internal/advice"
+	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/lua"
 	"github.com/redisatom/redisatom/internal/outcome"
 	"github.com/redisatom/redisatom/internal/result"
 	"github.com/redisatom/redisatom/internal/status"
@@ -28,6 +30,7 @@ type Fault struct {
 type Faults struct {
 	Judge
 	Healthy *Healthy
+	Table   command.Table
 	// FillsCache reports whether the operation's writes are a cache fill, which may be lost.
 	FillsCache func() bool
 	// Down gives what the operation does when none of its requests gets through, or nil.
@@ -114,22 +117,38 @@ func (t trial) againstHealthy() *Harm {
 		return h
 	case t.hasEffect():
 		return t.misledThoughDone()
-	case t.sameResult && !t.FillsCache():
+	case !t.complete() && (t.sameResult || t.claimsSuccess()) && !t.FillsCache():
 		return t.misledThoughUndone()
-	case !t.sameResult && !t.Healthy.Sample().HasEffect() && !t.readerRefused():
+	case !t.sameResult && t.claimsSuccess() && t.complete(), !t.sameResult && !t.Healthy.writes && !t.readerRefused():
 		return &Harm{Class: Misled, Site: t.site("wrong-answer"), Effect: Nothing,
-			Reason: "the caller was given data that rests on a failed read: " + t.answers(), Next: "Return the error to the caller."}
+			Reason: "the caller was given data that rests on a request that failed: " + t.answers(), Next: "Return the error to the caller."}
 	}
 	return nil
 }
 
-// readerRefused reports whether an operation that only reads said that it could not.
+// readerRefused reports whether an operation that sends no write when healthy said that it could not read.
+// An answer of its own counts if it gives that whenever the server is down, unless it may stand for a write.
 func (t trial) readerRefused() bool {
 	if t.told != nil || refuses(t.value()) {
 		return true
 	}
+	if refuses(t.Healthy.Sample().Results[0].Value) || slices.ContainsFunc(t.Evidence.Steps, t.canWrite) {
+		return false
+	}
 	down := t.Down()
 	return down != nil && down.SameResult(t.Outcome, 0)
+}
+
+func (t trial) canWrite(step probe.Step) bool {
+	script, _ := t.Evidence.Script(step)
+	return step.Write && (script.Source == "" || slices.ContainsFunc(lua.Sites(script.Source), func(site lua.Site) bool {
+		return site.Command == "" || t.Table.MayWrite(site.Command, site.Literals)
+	}))
+}
+
+// claimsSuccess reports whether the result is the healthy one, but for data that never arrived.
+func (t trial) claimsSuccess() bool {
+	return t.told == nil && !refuses(t.value()) && t.LacksOnlyData(t.Healthy.Sample(), 0)
 }
 
 // withoutReference judges a fault after which another outcome can be the right one.

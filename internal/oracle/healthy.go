@@ -14,7 +14,8 @@ import (
 // Healthy is what one operation does when nothing goes wrong.
 type Healthy struct {
 	*outcome.Pattern
-	keys map[string]life // by label
+	keys   map[string]life // by label
+	writes bool            // it sends a write beside any lock, which may change nothing
 }
 
 // life is what a healthy run does with one key.
@@ -29,10 +30,13 @@ type life struct {
 func NewHealthy(labels *outcome.Labels, samples []*outcome.Outcome) *Healthy {
 	h := &Healthy{Pattern: outcome.Learn(samples...), keys: map[string]life{}}
 	o := h.Sample()
+	h.writes = o.HasEffect()
 	for _, key := range o.Named() {
 		end, first := o.Evidence.After[key], -1
 		l := life{stays: end.Exists(), expires: o.LongestTTL(key) > 0 && (end.TTL() > 0 || !end.Exists())}
+		isLock := l.expires && !l.stays && !o.Evidence.Before[key].Exists()
 		for _, u := range o.UsesOf(key) {
+			h.writes = h.writes || u.Write && !isLock
 			if u.Wrote() && first < 0 {
 				first = u.Step
 			} else if u.Wrote() && u.Step > first && (command.Has(u.Name, command.Replaces) || command.IsScript(u.Name)) {

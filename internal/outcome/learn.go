@@ -12,11 +12,14 @@ type Pattern struct {
 	// Coarse is set when it has milliseconds that are the same, which a slower run may show to differ.
 	Coarse bool
 
+	// Blurred is set when it has a hole of any length, in which a third run may show a form.
+	Blurred bool
 	// Exact is set when it has no hole, and so one run is as good as many.
 	Exact bool
 
 	effects shape
 	results []shape
+	traced  map[Cell]bool // the cells that are compared by their history, and whether each has a form
 }
 
 // shape is a node of a Pattern.
@@ -29,20 +32,22 @@ type shape struct {
 }
 
 type learner struct {
-	ties   map[string]int // by the content of a hole in all samples
-	coarse bool
+	ties            map[string]int // by the content of a hole in all samples
+	traced          map[Cell]bool
+	coarse, blurred bool
 	// namesOnly is set for labels, which decide nothing. There a reading of the clock is a hole before it has moved.
 	namesOnly bool
 }
 
 // Learn makes the Pattern of one run or more.
 func Learn(samples ...*Outcome) *Pattern {
-	l := &learner{ties: map[string]int{}}
+	l := &learner{ties: map[string]int{}, traced: map[Cell]bool{}}
 	p := &Pattern{Samples: samples, effects: l.learn(parts(samples, (*Outcome).effectsNode))}
 	for op := range samples[0].Results {
 		p.results = append(p.results, l.learn(parts(samples, func(o *Outcome) node { return o.results()[op] })))
 	}
-	p.Coarse, p.Exact = l.coarse, len(l.ties) == 0
+	p.Coarse, p.Exact, p.traced = l.coarse, len(l.ties) == 0, l.traced
+	p.Blurred = l.blurred && len(samples) < 3
 	return p
 }
 

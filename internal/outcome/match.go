@@ -212,6 +212,8 @@ func (t template) split(s string) []string {
 		switch {
 		case !t.holes[i].anyLength:
 			return rest != "" && isWordByte(rest[0]) && endsAt(len(firstToken(rest)))
+		case t.holes[i].length > 0:
+			return t.holes[i].length <= len(rest) && endsAt(t.holes[i].length)
 		case i == len(t.holes)-1:
 			return len(next) <= len(rest) && endsAt(len(rest)-len(next))
 		}
@@ -235,7 +237,7 @@ func (m *matcher) fitsHole(h *hole, content string, in node) bool {
 		m.bound[h.tie], m.trail = content, append(m.trail, h.tie)
 	}
 	if h.isClock {
-		offset, _, readable := m.clockOffset(content)
+		offset, _, readable := m.clockOffset(content, h.wholeSeconds)
 		return readable && !offset.meet(h.offset).empty()
 	}
 	if n, isNumber := decimal(content); h.size != everything && (!isNumber || h.size.meet(interval{n - m.drift(), n + m.drift()}).empty()) {

@@ -1,8 +1,10 @@
 package outcome
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -95,14 +97,17 @@ func (o *Outcome) history(content string, in node) (_ string, handedOn bool) {
 		return "", true
 	}
 	h := history{stored: "start", read: map[int]string{}}
-	if !o.Evidence.Before[in.cell.key].Exists() {
+	if !o.Evidence.Before[in.cell.Key].Exists() {
 		h.stored = ""
 	}
-	expiry, storedAt := o.expiryOf(in.cell.key), -1
-	for _, u := range o.UsesOf(in.cell.key) {
+	expiry, storedAt := o.expiryOf(in.cell.Key), -1
+	for _, u := range o.UsesOf(in.cell.Key) {
 		if expiry >= 0 && u.Step >= expiry {
 			h.clear()
 			expiry = -1
+		}
+		if o.Blind[Rewrite{u.Op, *in.cell}] {
+			delete(h.read, u.Op)
 		}
 		if h.follow(u, *in.cell) {
 			storedAt = u.Sent
@@ -114,6 +119,29 @@ func (o *Outcome) history(content string, in node) (_ string, handedOn bool) {
 	from := o.source(content, in)
 	return h.String(), from.first > 0 && from.step != storedAt
 }
+
+// Rewrite is an operation that reads a cell, and then stores there.
+type Rewrite struct {
+	Op int
+	Cell
+}
+
+// Rewrites lists those of the cells that are compared by their history.
+func (p *Pattern) Rewrites() (all []Rewrite) {
+	for _, at := range slices.SortedFunc(maps.Keys(p.traced), func(a, b Cell) int { return cmp.Compare(a.Key+a.Field, b.Key+b.Field) }) {
+		read := map[int]bool{}
+		for _, u := range p.Samples[0].UsesOf(at.Key) {
+			if _, stores := command.Stored(u.Name, u.Args, keyOf(at.Key), at.Field); stores && read[u.Op] {
+				all = append(all, Rewrite{u.Op, at})
+			}
+			read[u.Op] = read[u.Op] || command.Has(u.Name, command.GivesContent)
+		}
+	}
+	return all
+}
+
+// Shows reports whether a cell that varies has a form, and is not only bytes that all vary, as ciphertext is.
+func (p *Pattern) Shows(at Cell) bool { return p.traced[at] }
 
 // expiryOf is the step before which something other than an operation removed a key, or -1.
 func (o *Outcome) expiryOf(key string) int {
@@ -139,18 +167,18 @@ func (h *history) clear() { h.stored, h.value, h.added = "", "", nil }
 func (h *history) String() string { return h.stored + "+" + strings.Join(h.added, ",") }
 
 // follow takes a command on the cell's key, and reports whether it stored the cell.
-func (h *history) follow(u Use, at cell) (stored bool) {
+func (h *history) follow(u Use, at Cell) (stored bool) {
 	if u.Failed {
 		return false
 	}
-	concerns := at.field == "" || slices.Contains(u.Args[min(2, len(u.Args)):], at.field) ||
+	concerns := at.Field == "" || slices.Contains(u.Args[min(2, len(u.Args)):], at.Field) ||
 		command.Has(u.Name, command.Deletes) || command.IsScript(u.Name) || !u.Write && !command.Has(u.Name, command.LooksUp)
-	value, stores := command.Stored(u.Name, u.Args, keyOf(at.key), at.field)
-	stores = stores || u.Name == "ZADD" && slices.Contains(u.Args, at.field) || command.IsScript(u.Name) && u.Write
+	value, stores := command.Stored(u.Name, u.Args, keyOf(at.Key), at.Field)
+	stores = stores || u.Name == "ZADD" && slices.Contains(u.Args, at.Field) || command.IsScript(u.Name) && u.Write
 	who, was := fmt.Sprint(u.Op), h.String()
 	switch {
 	case !u.Wrote() || !concerns:
-	case command.Has(u.Name, command.Deletes), at.field != "" && (u.Name == "HDEL" || u.Name == "ZREM"):
+	case command.Has(u.Name, command.Deletes), at.Field != "" && (u.Name == "HDEL" || u.Name == "ZREM"):
 		h.clear()
 	case stores && value != "" && sortMembers(value) == h.value && h.added == nil: // it changes nothing
 	case stores && command.Conditional(u.Name, u.Args):
@@ -164,7 +192,7 @@ func (h *history) follow(u Use, at cell) (stored bool) {
 	case command.Has(u.Name, command.Counts):
 		h.added = append(h.added, who)
 		slices.Sort(h.added)
-	case at.field == "" && !slices.Contains(h.added, who+u.Name) && !command.Has(u.Name, command.SetsTTL):
+	case at.Field == "" && !slices.Contains(h.added, who+u.Name) && !command.Has(u.Name, command.SetsTTL):
 		h.added = append(h.added, who+u.Name) // such as PFADD, which adds nothing when it is sent again
 		slices.Sort(h.added)
 	}

@@ -6,12 +6,14 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 	"unsafe"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/resp"
 	"github.com/redisatom/redisatom/internal/result"
 	"github.com/redisatom/redisatom/probe"
 )
@@ -156,4 +158,30 @@ func isLive(t reflect.Type, hidden bool) bool {
 		}
 	}
 	return machinery(t) || t.Implements(reflect.TypeFor[redis.Scripter]())
+}
+
+// LacksOnlyData reports whether an operation's result is that of another run, but for
+// what that one had from the server's replies. It then says the same, with other data.
+func (o *Outcome) LacksOnlyData(other *Outcome, op int) bool {
+	var got, want []string
+	o.results()[op].eachLeaf(func(s string) { got = append(got, s) })
+	other.results()[op].eachLeaf(func(s string) { want = append(want, s) })
+	replies := map[string]bool{}
+	for _, step := range other.Evidence.Steps {
+		eachText(resp.Reply(step.Outcome), func(s string) {
+			for token := range tokens(s[:min(len(s), longText)]) {
+				replies[token] = true
+			}
+		})
+	}
+	words := func(leaves []string, keep func(string) bool) (all []string) {
+		for token := range tokens(strings.Join(leaves, " ")) {
+			if isWordByte(token[0]) && keep(token) {
+				all = append(all, token)
+			}
+		}
+		return all
+	}
+	own := words(want, func(token string) bool { return !replies[token] })
+	return len(got) == len(want) && len(own) > 0 && slices.Equal(own, words(got, func(token string) bool { return slices.Contains(own, token) }))
 }

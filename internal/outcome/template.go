@@ -16,11 +16,12 @@ type template struct {
 // hole is a place that differed between fault-free runs.
 type hole struct {
 	anyLength bool // else it takes one token
+	length    int  // if that is known
 	tie       int  // holes that always held the same have the same number
 
 	// A reading of the clock must be as far ahead of its run as it was in those runs.
-	isClock bool
-	offset  interval
+	isClock, wholeSeconds bool
+	offset                interval
 	// Anything else must come from the same place, and if a number be about as large.
 	owners  uint
 	history string
@@ -70,7 +71,11 @@ func (l *learner) learnTemplate(samples []sample) template {
 		b.align(middles)
 	}
 	b.addText(samples[0].text[len(samples[0].text)-tail:])
-	return b.finish()
+	t := b.finish()
+	if slices.ContainsFunc(t.holes, func(h *hole) bool { return h.history != "" }) {
+		l.traced[*samples[0].cell] = strings.Join(t.parts, "") != "" || !t.holes[0].anyLength
+	}
+	return t
 }
 
 type templateBuilder struct {
@@ -140,7 +145,34 @@ func (b *templateBuilder) align(rows [][]string) {
 		b.align(cut(func(row []string, i int) []string { return row[:at[i]] }))
 		b.align(cut(func(row []string, i int) []string { return row[at[i]:] }))
 	} else {
-		b.addHole(column(rows, func(row []string) string { return strings.Join(row, "") }), true)
+		b.alignBytes(column(rows, func(row []string) string { return strings.Join(row, "") }))
+	}
+}
+
+// alignBytes adds texts that have no words in common. Those of one length may still have bytes in common, as records do.
+func (b *templateBuilder) alignBytes(texts []string) {
+	if len(texts) < 3 || b.namesOnly || slices.ContainsFunc(texts, func(s string) bool { return len(s) != len(texts[0]) }) {
+		b.addHole(texts, true)
+		return
+	}
+	fixed := func(at int) bool {
+		return !slices.ContainsFunc(texts, func(s string) bool { return s[at] != texts[0][at] })
+	}
+	for from, to := 0, 1; from < len(texts[0]); to++ {
+		if to < len(texts[0]) && fixed(to) == fixed(from) {
+			continue
+		}
+		parts := make([]string, len(texts))
+		for i, s := range texts {
+			parts[i] = s[from:to]
+		}
+		if fixed(from) {
+			b.addText(parts[0])
+		} else {
+			b.addHole(parts, true)
+			b.holes[len(b.holes)-1].length = to - from
+		}
+		from = to
 	}
 }
 
@@ -168,7 +200,7 @@ func anchor(rows [][]string) []int {
 }
 
 func (b *templateBuilder) addToken(values []string) {
-	offset, tick, isClock := b.clock(values)
+	offset, tick, isClock := b.clock(values, false)
 	mayBeClock := isClock && !offset.meet(interval{}).empty()
 	if !allEqual(values) || mayBeClock && b.namesOnly {
 		b.addHole(values, false)
@@ -179,10 +211,10 @@ func (b *templateBuilder) addToken(values []string) {
 }
 
 // clock fits one offset to the readings of all runs.
-func (b *templateBuilder) clock(values []string) (offset interval, tick float64, fits bool) {
+func (b *templateBuilder) clock(values []string, wholeSeconds bool) (offset interval, tick float64, fits bool) {
 	offset = everything
 	for i, value := range values {
-		own, ownTick, readable := b.samples[i].of.clockOffset(value)
+		own, ownTick, readable := b.samples[i].of.clockOffset(value, wholeSeconds)
 		if offset, tick = offset.meet(own), max(tick, ownTick); !readable || offset.empty() {
 			return offset, tick, false
 		}
@@ -194,8 +226,12 @@ var everything = interval{math.Inf(-1), math.Inf(1)}
 
 func (b *templateBuilder) addHole(values []string, anyLength bool) {
 	h := &hole{anyLength: anyLength, owners: ^uint(0), size: everything}
+	b.blurred = b.blurred || anyLength
 	var tick float64
-	h.offset, tick, h.isClock = b.clock(values)
+	if h.offset, tick, h.isClock = b.clock(values, false); !h.isClock && strings.Contains(values[0], ".") {
+		h.wholeSeconds = true // scripts join TIME's two numbers without padding the second
+		h.offset, tick, h.isClock = b.clock(values, true)
+	}
 	h.tie = b.tieOf(values, h.isClock && tick > 0.0005 && tick < 1)
 	if !h.isClock {
 		h.size = sizeOf(values)

@@ -77,9 +77,12 @@ func (i interval) empty() bool              { return i.low > i.high }
 
 // clockOffset takes a token as a reading of the clock, and says by how many seconds it
 // may be ahead of the time at which the run made it. tick is the length of its last digit.
-func (o *Outcome) clockOffset(token string) (offset interval, tick float64, readable bool) {
+func (o *Outcome) clockOffset(token string, wholeSeconds bool) (offset interval, tick float64, readable bool) {
 	const slack = 0.002 // a server's clock is cached
 	seconds, tick, readable := clockReading(token)
+	if wholeSeconds {
+		seconds, tick = math.Floor(seconds), 1
+	}
 	start, end := float64(o.Start.UnixMicro())/1e6, float64(o.End.UnixMicro())/1e6
 	return interval{seconds - end - slack, seconds + tick - start + slack}, tick, readable
 }

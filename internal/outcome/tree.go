@@ -23,11 +23,11 @@ type node struct {
 	kind  kind
 	text  string
 	items []node
-	cell  *cell // where a leaf is stored, if a command can read and replace it
+	cell  *Cell // where a leaf is stored, if a command can read and replace it
 }
 
-// cell is a string key, a field of a hash, or the score of a member.
-type cell struct{ key, field string }
+// Cell is a string key, a field of a hash, or the score of a member.
+type Cell struct{ Key, Field string }
 
 func documentOf(s string) node { return leafOf(sortMembers(s)) }
 func leafOf(s string) node     { return node{text: s} }
@@ -100,13 +100,13 @@ func (o *Outcome) content(c probe.Change) node {
 	if before.SameContent(after) {
 		return seq()
 	}
-	return changedText(sortMembers(before.Comparable()), sortMembers(after.Comparable()), &cell{key: c.Key})
+	return changedText(sortMembers(before.Comparable()), sortMembers(after.Comparable()), &Cell{Key: c.Key})
 }
 
 // longText is the length from which only the changed part of a string is kept.
 const longText = 1 << 10
 
-func changedText(before, after string, at *cell) node {
+func changedText(before, after string, at *Cell) node {
 	if len(before) < longText {
 		return node{text: after, cell: at}
 	}
@@ -172,7 +172,7 @@ func (o *Outcome) changedPairs(c probe.Change, before, after keyspace.Value) nod
 			score, _ := strconv.ParseFloat(value, 64)
 			value = strconv.FormatFloat(score, 'f', -1, 64)
 		}
-		items = append(items, seq(leafOf(field), node{text: sortMembers(value), cell: &cell{c.Key, field}}, ttl))
+		items = append(items, seq(leafOf(field), node{text: sortMembers(value), cell: &Cell{c.Key, field}}, ttl))
 	})
 	return bagOf(items...)
 }

@@ -107,7 +107,7 @@ func (s *faultSearch) runHealthy(l *lab, paces ...time.Duration) (samples []*out
 func (s *faultSearch) oracle(l *lab) oracle.Faults {
 	h := &s.healthy
 	return oracle.Faults{
-		Judge: s.judge(), Healthy: h.latest(),
+		Judge: s.judge(), Healthy: h.latest(), Table: s.faults.Table,
 		FillsCache: func() bool {
 			h.cacheOnce.Do(func() { h.fillsCache = h.latest().MayFillCache() && s.servesFromCache(l) })
 			return h.fillsCache

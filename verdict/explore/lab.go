@@ -26,15 +26,16 @@ type lab struct {
 	checkpoint probe.State
 	// perishable holds the keys with a TTL that the operations touch. Each run gets them anew.
 	perishable probe.State
-	scratch    probe.State   // the checkpoint, to overlay for a rule
-	large      probe.State   // the first large value that each key ended with
-	started    time.Time     // when the run in hand was prepared
-	table      command.Table // of its server, once it has run something
+	scratch    probe.State              // the checkpoint, to overlay for a rule
+	large      probe.State              // the first large value that each key ended with
+	blind      map[outcome.Rewrite]bool // is filled in before there are other labs, which share it
+	started    time.Time                // when the run in hand was prepared
+	table      command.Table            // of its server, once it has run something
 }
 
 func newLab(c *config, h *harness.Harness) (*lab, error) {
 	checkpoint, err := h.Checkpoint()
-	return &lab{config: c, Harness: h, checkpoint: checkpoint, perishable: probe.State{}, large: probe.State{}}, err
+	return &lab{config: c, Harness: h, checkpoint: checkpoint, perishable: probe.State{}, large: probe.State{}, blind: map[outcome.Rewrite]bool{}}, err
 }
 
 func (l *lab) fork() (*lab, error) {
@@ -46,7 +47,7 @@ func (l *lab) fork() (*lab, error) {
 	if err != nil {
 		return nil, errors.Join(err, other.Close())
 	}
-	fork.perishable = maps.Clone(l.perishable)
+	fork.perishable, fork.blind = maps.Clone(l.perishable), l.blind
 	return fork, nil
 }
 
@@ -87,7 +88,7 @@ func (l *lab) play(scenario runner.Scenario) (harness.Run, *outcome.Outcome, err
 			l.large[key] = value
 		}
 	}
-	return run, outcome.Of(outcome.Run{Evidence: ev, Results: run.Results, Moves: run.Log.Moves, Start: l.started, End: time.Now()}), nil
+	return run, outcome.Of(outcome.Run{Evidence: ev, Results: run.Results, Moves: run.Log.Moves, Start: l.started, End: time.Now(), Blind: l.blind}), nil
 }
 
 // keepFresh notes which keys of the checkpoint a run touched.

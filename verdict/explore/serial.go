@@ -47,6 +47,9 @@ func (s *raceSearch) sample(l *lab, r *serial, paces ...time.Duration) error {
 	if r.Pattern = outcome.Learn(samples...); len(samples) > 1 {
 		s.labels.Learn(samples...)
 	}
+	if r.Blurred {
+		return s.sample(l, r, 0)
+	}
 	return nil
 }
 
@@ -84,6 +87,7 @@ func (s *raceSearch) learn(l *lab) (base []*serial, err error) {
 	if silent := slices.Index(sends, false); silent >= 0 {
 		return nil, fmt.Errorf("operation %d sends no request: it must use the client that it is given, or rdb.Options().Addr", silent+1)
 	}
+	s.findBlindWrites(l, base)
 	s.serials[fmt.Sprint(nobody, "")] = unforced(base)
 	return base, nil
 }
