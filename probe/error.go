@@ -33,7 +33,7 @@ func (e Error) String() string { return text.Line(strings.TrimSpace(e.Code + " "
 
 var (
 	oldWrapper   = regexp.MustCompile(`^ERR Error running script \(call to f_\w+\): (?:@user_script:(\d+): |@enable_strict_lua:\d+: user_script:(\d+): )?`)
-	newWrapper   = regexp.MustCompile(` script: (?:\S+, )?on @user_(?:script|function):(\d+)\.$`)
+	newWrapper   = regexp.MustCompile(`^ script: (?:\S+, )?on @user_(?:script|function):(\d+)\.$`)
 	compileError = regexp.MustCompile(`^Error compiling (?:script|function)[^:]*: user_(?:script|function):(\d+): `)
 	luaPosition  = regexp.MustCompile(`^(?:@?user_(?:script|function): ?\d+: -?)+`)
 	errorCode    = regexp.MustCompile(`^[A-Z][A-Z0-9_-]+(?: |$)`)
@@ -65,7 +65,11 @@ var wordings = []struct {
 func ParseError(raw string) Error {
 	e := Error{Code: "ERR", Message: raw}
 	e.cut(oldWrapper)
-	e.cut(newWrapper)
+	if at := strings.LastIndex(e.Message, " script: "); at >= 0 { // a search from each byte would be slow
+		ending := Error{Message: e.Message[at:], Line: e.Line}
+		ending.cut(newWrapper)
+		e.Message, e.Line = e.Message[:at]+ending.Message, ending.Line
+	}
 	e.cutCode()
 	// A script's own code comes behind its position, or behind ERR when it is the whole message.
 	if e.cut(luaPosition) || e.Code == "ERR" && !strings.Contains(e.Message, " ") {

@@ -3,11 +3,9 @@ package oracle
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/redisatom/redisatom/internal/advice"
 	"github.com/redisatom/redisatom/internal/command"
-	"github.com/redisatom/redisatom/internal/lua"
 	"github.com/redisatom/redisatom/internal/outcome"
 	"github.com/redisatom/redisatom/internal/result"
 	"github.com/redisatom/redisatom/internal/status"
@@ -126,31 +124,6 @@ func (t trial) againstHealthy() *Harm {
 	return nil
 }
 
-// readerRefused reports whether an operation that sends no write when healthy said that it could not read.
-// An answer of its own counts if it gives that whenever the server is down, unless it may stand for a write.
-func (t trial) readerRefused() bool {
-	if t.told != nil || refuses(t.value()) {
-		return true
-	}
-	if refuses(t.Healthy.Sample().Results[0].Value) || slices.ContainsFunc(t.Evidence.Steps, t.canWrite) {
-		return false
-	}
-	down := t.Down()
-	return down != nil && down.SameResult(t.Outcome, 0)
-}
-
-func (t trial) canWrite(step probe.Step) bool {
-	script, _ := t.Evidence.Script(step)
-	return step.Write && (script.Source == "" || slices.ContainsFunc(lua.Sites(script.Source), func(site lua.Site) bool {
-		return site.Command == "" || t.Table.MayWrite(site.Command, site.Literals)
-	}))
-}
-
-// claimsSuccess reports whether the result is the healthy one, but for data that never arrived.
-func (t trial) claimsSuccess() bool {
-	return t.told == nil && !refuses(t.value()) && t.LacksOnlyData(t.Healthy.Sample(), 0)
-}
-
 // withoutReference judges a fault after which another outcome can be the right one.
 func (t trial) withoutReference() *Harm {
 	refused := t.told == nil && !t.sameResult && refuses(t.value())
@@ -227,26 +200,4 @@ func (t trial) lostTTL() []Harm {
 	return []Harm{{Class: NoTTL, Site: Site{Name: t.Name(keys[0])}, Certain: true,
 		Reason: text.Join(keys, ", ", t.inWords) + " should expire, and has no TTL",
 		Next:   "Give the key its TTL in the script or MULTI block that can create it, on every path."}}
-}
-
-// CanRecover reports whether a run is one after which a caller would try again, once the fault is undone.
-func (j Faults) CanRecover(o *outcome.Outcome, fault Fault) bool {
-	return o.Results[0].Told != nil && !fault.Expired && !slices.ContainsFunc(o.Changes, func(c probe.Change) bool {
-		return c.Key == fault.Key || j.Healthy.isLock(j.Labels.Of(c.Key), c)
-	})
-}
-
-// Recovered judges a failed run and the call after it, which together must end as one healthy run.
-func (j Faults) Recovered(first, second *outcome.Outcome) []Harm {
-	differ := j.Healthy.Compare(first.Then(second), func(int) bool { return true }).Keys
-	if len(differ) == 0 {
-		return nil
-	}
-	h := Harm{Class: Recovery, Site: Site{Name: j.Name(differ[0])}, Effect: Part, Next: advice.WithRepair("", advice.Idempotency),
-		Reason: fmt.Sprintf("after the error %s and a second call, %s did not end as after one healthy run",
-			text.Quote(strings.TrimSpace(first.Results[0].Told.String())), text.Join(differ, ", ", j.inWords))}
-	if first.HasEffect() && second.HasEffect() {
-		h.Effect = Repeat
-	}
-	return []Harm{h}
 }

@@ -32,7 +32,7 @@ func Rejects(reply resp.Reply, script bool) bool {
 	if !reply.IsError() {
 		return false
 	}
-	if !script && Retried(reply) { // a script can return these itself
+	if NoScript(reply) || !script && Retried(reply) { // a script can return those itself
 		return true
 	}
 	e := probe.ParseError(reply.Text())

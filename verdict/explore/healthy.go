@@ -145,7 +145,7 @@ func (s *faultSearch) servesFromCache(l *lab) bool {
 func (s *faultSearch) runWithoutServer(l *lab) *outcome.Pattern {
 	var samples []*outcome.Outcome
 	for len(samples) < 2 && l.prepare(nil) == nil {
-		_, o, _ := l.play(runner.Scenario{Ops: []runner.Op{s.op}, Faults: []inject.Fault{{Kind: inject.LoseServer}}})
+		_, o, _ := l.play(runner.Scenario{Ops: []runner.Op{s.op}, Faults: []inject.Fault{{Kind: inject.Cut, Every: true}}})
 		if o == nil {
 			return nil
 		}

@@ -1,0 +1,50 @@
+package oracle
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/lua"
+	"github.com/redisatom/redisatom/probe"
+)
+
+// readerRefused reports whether an operation that sends no write when healthy said that it could not read.
+// An answer of its own counts if it gives up with that when its first request fails, unless it may stand for a write.
+func (t trial) readerRefused() bool {
+	if t.told != nil || refuses(t.value()) {
+		return true
+	}
+	if refuses(t.Healthy.Sample().Results[0].Value) || slices.ContainsFunc(t.Evidence.Steps, t.canWrite) {
+		return false
+	}
+	down := t.Down()
+	return down != nil && down.SameResult(t.Outcome, 0) && stopsAtOnce(down.Samples[0].Evidence)
+}
+
+// stopsAtOnce reports whether a run in which nothing gets through tries no more than its first request or pipeline.
+func stopsAtOnce(ev *probe.Evidence) bool {
+	tried := map[string]bool{}
+	for _, step := range ev.Steps {
+		id := strings.Join(append([]string{step.Name()}, step.Keys...), "\x00")
+		if step.Handshake || command.Has(step.Name(), command.CleansUp) {
+			continue
+		} else if len(tried) > 0 && !tried[id] && !step.Pipelined {
+			return false
+		}
+		tried[id] = true
+	}
+	return true
+}
+
+func (t trial) canWrite(step probe.Step) bool {
+	script, _ := t.Evidence.Script(step)
+	return step.Write && (script.Source == "" || slices.ContainsFunc(lua.Sites(script.Source), func(site lua.Site) bool {
+		return site.Command == "" || t.Table.MayWrite(site.Command, site.Literals)
+	}))
+}
+
+// claimsSuccess reports whether the result is the healthy one, but for data that never arrived.
+func (t trial) claimsSuccess() bool {
+	return t.told == nil && !refuses(t.value()) && t.LacksOnlyData(t.Healthy.Sample(), 0)
+}
