@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/redisatom/redisatom/fixture"
+	"github.com/redisatom/redisatom/internal/testkit"
 	"github.com/redisatom/redisatom/probe"
 	"github.com/redisatom/redisatom/verdict"
 )
@@ -57,4 +58,17 @@ func TestATTLThatIsExtendedTwiceIsRepeatedAndARefreshedOneIsNot(t *testing.T) {
 	fx.Seed(hold)
 	assert.Equal(t, verdict.Repeated, verdict.ClassifyRetry(fx.Run(extend), fx.Run(extend)).Effect)
 	verdict.RequireIdempotent(t, fx.Run(refresh), fx.Run(refresh))
+}
+
+func TestAPanicDoesNotPassForAKnownHold(t *testing.T) {
+	ev := fixture.New(t).Run(func(context.Context, *redis.Client) (any, error) { panic("boom") })
+	spy := testkit.Watch(t, func(spy testing.TB) { verdict.Expect(spy, ev, verdict.Contract{}, verdict.Hold) })
+	assert.Contains(t, spy.Text(), "the evidence cannot be trusted")
+	assert.True(t, verdict.Classify(ev, verdict.Contract{}).Untrusted)
+}
+
+func TestAResentSAddThatReturnsItsMemberIsAccepted(t *testing.T) {
+	verdict.Require(t, fixture.New(t).Run(func(ctx context.Context, rdb *redis.Client) (any, error) {
+		return "u1", rdb.SAdd(ctx, "users", "u1").Err()
+	}, lost...), verdict.Contract{})
 }
