@@ -47,10 +47,10 @@ type Evidence struct {
 	// Doubts are the reasons why this evidence cannot be trusted.
 	Doubts []string `json:",omitempty"`
 
-	explanation
+	explanation //nolint:unused // package lazy reaches it
 }
 
-type explanation = lazy.Work
+type explanation = lazy.Work //nolint:unused // likewise
 
 // Explain gives each script's calls their lines and outcomes, by running an
 // instrumented copy on a spare server. It works once, and also after the test
