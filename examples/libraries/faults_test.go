@@ -123,8 +123,8 @@ func TestRedislockObtainMultiLeavesNoTTLWhenPEXPIREIsDenied(t *testing.T) {
 		found := findings(t, fixture.New(t, server), func(ctx context.Context, rdb *redis.Client) (any, error) {
 			return redislock.ObtainMulti(ctx, rdb, []string{"a", "b"}, time.Minute, nil)
 		}, explore.Include(explore.Denials))
-		require.Len(t, found, 1)
+		require.Len(t, found, 2)
 		assert.Equal(t, "denied/PEXPIRE", found["partial/line-8"].Name)
-		assert.Contains(t, found["partial/line-8"].Verdict.Reason, "a, b should expire, and has no TTL")
+		assert.Contains(t, found["no-ttl/a"].Verdict.Reason, "a, b should expire, and has no TTL")
 	})
 }
