@@ -93,20 +93,25 @@ func yieldAll(cases []*Case, yield func(Case) bool) bool {
 
 func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
 
-// Unlike gives a string, or one field of a hash, a content that is far from the one that it has.
-func Unlike(value probe.Value, field string) probe.Value {
-	unlike := func(s string) string {
-		if n, err := strconv.ParseFloat(s, 64); err == nil {
-			return strconv.FormatFloat(math.Trunc(1000*n+1000), 'f', -1, 64)
+// Unlike gives a string, or one field of a hash, contents that are far from the one that it has.
+func Unlike(value probe.Value, field string) (all []probe.Value) {
+	fields, content := value.Fields(), value.Text()
+	if fields != nil {
+		content = fields[field]
+	}
+	others := []string{notANumber}
+	if n, err := strconv.ParseFloat(content, 64); err == nil { // either way, since a number may be capped
+		others = []string{strconv.FormatFloat(math.Trunc(1000*n+1000), 'f', -1, 64), "1"}
+	}
+	for _, other := range others {
+		changed := probe.String(other)
+		if fields != nil {
+			fields[field] = other
+			changed = probe.Hash(fields)
 		}
-		return notANumber
+		all = append(all, keyspace.As[probe.Value](keyspace.Of(changed).WithExpiry(keyspace.Of(value).Expiry())))
 	}
-	changed := probe.String(unlike(value.Text()))
-	if fields := value.Fields(); fields != nil {
-		fields[field] = unlike(fields[field])
-		changed = probe.Hash(fields)
-	}
-	return keyspace.As[probe.Value](keyspace.Of(changed).WithExpiry(keyspace.Of(value).Expiry()))
+	return all
 }
 
 // Garble gives a value other content, to see whether anything depends on that.

@@ -83,6 +83,10 @@ func (j Faults) newTrial(o *outcome.Outcome, fault Fault) trial {
 		return excused[key] || fault.Expired && j.Labels.Of(key) == j.Labels.Of(fault.Key)
 	})
 	t.sameResult = len(t.difference.Results) == 0 || !t.complete() && j.Healthy.SameResult(o, 0)
+	// A TTL that is renewed to what it began with leaves no change, but success says that it was renewed.
+	if !fault.Spoils && t.told == nil && t.sameResult && t.complete() {
+		t.difference.Keys = j.Healthy.notRenewed(j.Labels, o)
+	}
 	return t
 }
 

@@ -15,6 +15,7 @@ import (
 type Healthy struct {
 	*outcome.Pattern
 	keys   map[string]life // by label
+	renews []string        // the labels of the keys whose TTL it gives anew, and which may end as they began
 	writes bool            // it sends a write beside any lock, which may change nothing
 }
 
@@ -43,7 +44,9 @@ func NewHealthy(labels *outcome.Labels, samples []*outcome.Outcome) *Healthy {
 				l.overwritten = true
 			}
 		}
-		h.keys[labels.Of(key)] = l
+		if h.keys[labels.Of(key)] = l; l.stays && givesTTL(o, key) {
+			h.renews = append(h.renews, labels.Of(key))
+		}
 	}
 	for _, c := range o.Changes {
 		l := h.keys[labels.Of(c.Key)]
@@ -51,6 +54,19 @@ func NewHealthy(labels *outcome.Labels, samples []*outcome.Outcome) *Healthy {
 		h.keys[labels.Of(c.Key)] = l
 	}
 	return h
+}
+
+func givesTTL(o *outcome.Outcome, key string) bool {
+	return slices.ContainsFunc(o.UsesOf(key), func(u outcome.Use) bool { _, gives := outcome.Given(u); return gives })
+}
+
+// notRenewed lists the keys that a healthy run gives a TTL, and that a run gave none.
+func (h *Healthy) notRenewed(labels *outcome.Labels, o *outcome.Outcome) []string {
+	renewed := map[string]bool{}
+	for _, key := range o.Named() {
+		renewed[labels.Of(key)] = renewed[labels.Of(key)] || givesTTL(o, key)
+	}
+	return slices.DeleteFunc(slices.Clone(h.renews), func(label string) bool { return renewed[label] })
 }
 
 // Sample is the latest of the runs.

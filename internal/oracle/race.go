@@ -32,7 +32,7 @@ type candidate struct {
 func (c candidate) distance() int { return 2*len(c.Keys) + len(c.Results) }
 
 // Harm says what is wrong with a schedule, or is nil. broken says how a rule of the
-// test's broke in it. near lists the references that more samples might make it fit.
+// test's broke in it. near lists the references that more samples might make it fit, the nearest first.
 func (j Races) Harm(o *outcome.Outcome, broken string) (_ *Harm, near []*Reference, _ error) {
 	if len(o.Evidence.Doubts) > 0 {
 		return new(Distrust("")), nil, nil
@@ -73,7 +73,7 @@ func (j Races) Harm(o *outcome.Outcome, broken string) (_ *Harm, near []*Referen
 }
 
 func nearestOf(candidates []candidate) (near []*Reference) {
-	for _, c := range candidates[:min(len(candidates), 4)] {
+	for _, c := range candidates[:min(len(candidates), 32)] {
 		near = append(near, c.Reference)
 	}
 	return near

@@ -41,7 +41,7 @@ func (j Races) refused(o *outcome.Outcome, op int, references []candidate) bool 
 			continue
 		}
 		didTheSame := o.Results[op].Told == nil && !aborted && !ev.Server.Shared && maps.Equal(own, work)
-		if (didTheSame || r.SameResult(o, op)) && j.worksIn(r.Order, op, len(o.Results)) {
+		if (didTheSame || r.SameResult(o, op) || o.SaysTheSame(serial, op)) && j.worksIn(r.Order, op, len(o.Results)) {
 			return false
 		}
 	}

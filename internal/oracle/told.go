@@ -46,5 +46,5 @@ func (t trial) canWrite(step probe.Step) bool {
 
 // claimsSuccess reports whether the result is the healthy one, but for data that never arrived.
 func (t trial) claimsSuccess() bool {
-	return t.told == nil && !refuses(t.value()) && t.LacksOnlyData(t.Healthy.Sample(), 0)
+	return t.told == nil && !refuses(t.value()) && t.SaysTheSame(t.Healthy.Sample(), 0)
 }

@@ -19,7 +19,8 @@ type Pattern struct {
 
 	effects shape
 	results []shape
-	traced  map[Cell]bool // the cells that are compared by their history, and whether each has a form
+	traced  map[Cell]bool // the cells that are compared by their history
+	formed  map[Cell]bool // those that vary, and have a form
 }
 
 // shape is a node of a Pattern.
@@ -33,7 +34,7 @@ type shape struct {
 
 type learner struct {
 	ties            map[string]int // by the content of a hole in all samples
-	traced          map[Cell]bool
+	traced, formed  map[Cell]bool
 	coarse, blurred bool
 	// namesOnly is set for labels, which decide nothing. There a reading of the clock is a hole before it has moved.
 	namesOnly bool
@@ -41,13 +42,13 @@ type learner struct {
 
 // Learn makes the Pattern of one run or more.
 func Learn(samples ...*Outcome) *Pattern {
-	l := &learner{ties: map[string]int{}, traced: map[Cell]bool{}}
+	l := &learner{ties: map[string]int{}, traced: map[Cell]bool{}, formed: map[Cell]bool{}}
 	p := &Pattern{Samples: samples, effects: l.learn(parts(samples, (*Outcome).effectsNode))}
 	for op := range samples[0].Results {
 		p.results = append(p.results, l.learn(parts(samples, func(o *Outcome) node { return o.results()[op] })))
 	}
 	p.Coarse, p.Exact, p.traced = l.coarse, len(l.ties) == 0, l.traced
-	p.Blurred = l.blurred && len(samples) < 3
+	p.Blurred, p.formed = l.blurred && len(samples) < 3, l.formed
 	return p
 }
 

@@ -236,9 +236,8 @@ func (m *matcher) fitsHole(h *hole, content string, in node) bool {
 	} else if !isBound {
 		m.bound[h.tie], m.trail = content, append(m.trail, h.tie)
 	}
-	if h.isClock {
-		offset, _, readable := m.clockOffset(content, h.wholeSeconds)
-		return readable && !offset.meet(h.offset).empty()
+	if offset, _, readable := m.clockOffset(content, h.wholeSeconds); h.isClock && (!readable || offset.meet(h.offset).empty()) {
+		return false
 	}
 	if n, isNumber := decimal(content); h.size != everything && (!isNumber || h.size.meet(interval{n - m.drift(), n + m.drift()}).empty()) {
 		return false

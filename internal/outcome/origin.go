@@ -2,10 +2,9 @@ package outcome
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/redisatom/redisatom/internal/command"
@@ -89,16 +88,16 @@ func (o *Outcome) source(content string, in node) source {
 	return by[in.text]
 }
 
-// history says how a cell came by its content: which operation stored it, having
-// read what from it, and who has added to it since. handedOn says that the content
+// history says how a cell came by its content: which operation stored it, the
+// writes that this had read from it, and who has added to it since. handedOn says that the content
 // came from an earlier request, and so cannot depend on what was read.
 func (o *Outcome) history(content string, in node) (_ string, handedOn bool) {
 	if in.cell == nil {
 		return "", true
 	}
-	h := history{stored: "start", read: map[int]string{}}
-	if !o.Evidence.Before[in.cell.Key].Exists() {
-		h.stored = ""
+	h := history{read: map[int][]string{}}
+	if o.Evidence.Before[in.cell.Key].Exists() {
+		h.writes = []string{"start"}
 	}
 	expiry, storedAt := o.expiryOf(in.cell.Key), -1
 	for _, u := range o.UsesOf(in.cell.Key) {
@@ -117,7 +116,7 @@ func (o *Outcome) history(content string, in node) (_ string, handedOn bool) {
 		}
 	}
 	from := o.source(content, in)
-	return h.String(), from.first > 0 && from.step != storedAt
+	return strings.Join(h.writes, ","), from.first > 0 && from.step != storedAt
 }
 
 // Rewrite is an operation that reads a cell, and then stores there.
@@ -141,7 +140,7 @@ func (p *Pattern) Rewrites() (all []Rewrite) {
 }
 
 // Shows reports whether a cell that varies has a form, and is not only bytes that all vary, as ciphertext is.
-func (p *Pattern) Shows(at Cell) bool { return p.traced[at] }
+func (p *Pattern) Shows(at Cell) bool { return p.formed[at] }
 
 // expiryOf is the step before which something other than an operation removed a key, or -1.
 func (o *Outcome) expiryOf(key string) int {
@@ -155,16 +154,20 @@ func (o *Outcome) expiryOf(key string) int {
 	return -1
 }
 
+// history is the writes that a cell's content rests on. Their order counts only for what is appended.
 type history struct {
-	stored string
-	value  string // that was stored last
-	added  []string
-	read   map[int]string // what each operation last read
+	writes []string
+	value  string           // that was stored last, if nothing has been added since
+	read   map[int][]string // the writes that each operation last read
 }
 
-func (h *history) clear() { h.stored, h.value, h.added = "", "", nil }
+func (h *history) clear() { h.writes, h.value = nil, "" }
 
-func (h *history) String() string { return h.stored + "+" + strings.Join(h.added, ",") }
+func (h *history) add(write string, ordered bool) {
+	if h.writes, h.value = append(h.writes, write), ""; !ordered {
+		slices.Sort(h.writes)
+	}
+}
 
 // follow takes a command on the cell's key, and reports whether it stored the cell.
 func (h *history) follow(u Use, at Cell) (stored bool) {
@@ -175,40 +178,31 @@ func (h *history) follow(u Use, at Cell) (stored bool) {
 		command.Has(u.Name, command.Deletes) || command.IsScript(u.Name) || !u.Write && !command.Has(u.Name, command.LooksUp)
 	value, stores := command.Stored(u.Name, u.Args, keyOf(at.Key), at.Field)
 	stores = stores || u.Name == "ZADD" && slices.Contains(u.Args, at.Field) || command.IsScript(u.Name) && u.Write
-	who, was := fmt.Sprint(u.Op), h.String()
+	who := strconv.Itoa(u.Op)
+	if concerns && (command.Has(u.Name, command.GivesContent) || u.Name == "ZSCORE") {
+		defer func(was []string) { h.read[u.Op] = was }(slices.Clone(h.writes)) // GETSET stores before its caller has read
+	}
 	switch {
 	case !u.Wrote() || !concerns:
 	case command.Has(u.Name, command.Deletes), at.Field != "" && (u.Name == "HDEL" || u.Name == "ZREM"):
 		h.clear()
-	case stores && value != "" && sortMembers(value) == h.value && h.added == nil: // it changes nothing
+	case stores && value != "" && sortMembers(value) == h.value: // it changes nothing
 	case stores && command.Conditional(u.Name, u.Args):
-		if stored = u.Reply != "" || was == "+"; stored { // a script's call has no reply to tell
-			h.stored, h.added = who, nil
+		if stored = u.Reply != "" || h.writes == nil; stored { // a script's call has no reply to tell
+			h.writes = []string{who}
 		}
 	case stores:
-		h.stored, h.added, stored = fmt.Sprintf("%s(%x)", who, digest(h.read[u.Op])), nil, true
-	case command.Has(u.Name, command.Appends):
-		h.added = append(h.added, who)
-	case command.Has(u.Name, command.Counts):
-		h.added = append(h.added, who)
-		slices.Sort(h.added)
-	case at.Field == "" && !slices.Contains(h.added, who+u.Name) && !command.Has(u.Name, command.SetsTTL):
-		h.added = append(h.added, who+u.Name) // such as PFADD, which adds nothing when it is sent again
-		slices.Sort(h.added)
+		h.writes, stored = slices.Clone(h.read[u.Op]), true
+		h.add(who, false)
+	case command.Has(u.Name, command.Appends|command.Counts):
+		h.add(who, command.Has(u.Name, command.Appends))
+	case at.Field == "" && !slices.Contains(h.writes, who+u.Name) && !command.Has(u.Name, command.SetsTTL):
+		h.add(who+u.Name, false) // such as PFADD, which adds nothing when it is sent again
 	}
 	if stored {
 		h.value = sortMembers(value)
 	}
-	if concerns && (command.Has(u.Name, command.GivesContent) || u.Name == "ZSCORE") {
-		h.read[u.Op] = was
-	}
 	return stored
-}
-
-// digest keeps a long chain of reads and writes short.
-func digest(history string) []byte {
-	sum := sha256.Sum256([]byte(history))
-	return sum[:8]
 }
 
 // keyOf is a key as a request names it, whatever its database.

@@ -106,6 +106,7 @@ func (w walker) walkKind(v reflect.Value, hidden bool) node {
 		for key, value := range v.Seq2() {
 			items = append(items, seq(w.walk(key, hidden), w.walk(value, hidden)))
 		}
+		slices.SortFunc(items, func(a, b node) int { return strings.Compare(a.name(), b.name()) })
 		return bagOf(items...)
 	case kind == reflect.Struct:
 		v = addressable(v)
@@ -160,28 +161,40 @@ func isLive(t reflect.Type, hidden bool) bool {
 	return machinery(t) || t.Implements(reflect.TypeFor[redis.Scripter]())
 }
 
-// LacksOnlyData reports whether an operation's result is that of another run, but for
-// what that one had from the server's replies. It then says the same, with other data.
-func (o *Outcome) LacksOnlyData(other *Outcome, op int) bool {
-	var got, want []string
-	o.results()[op].eachLeaf(func(s string) { got = append(got, s) })
-	other.results()[op].eachLeaf(func(s string) { want = append(want, s) })
-	replies := map[string]bool{}
-	for _, step := range other.Evidence.Steps {
-		eachText(resp.Reply(step.Outcome), func(s string) {
-			for token := range tokens(s[:min(len(s), longText)]) {
-				replies[token] = true
-			}
-		})
+// SaysTheSame reports whether an operation's result is that of another run, but for the data that
+// passed to or from the server, and for numbers. Its own words, such as a status, are then all the same.
+func (o *Outcome) SaysTheSame(other *Outcome, op int) bool {
+	got, leaves := o.ownWords(op)
+	want, otherLeaves := other.ownWords(op)
+	got = slices.DeleteFunc(got, func(word string) bool { return isDigit(word[0]) && !slices.Contains(want, word) })
+	return o.Results[op].Told == nil && leaves == otherLeaves && len(want) > 0 && slices.Equal(got, want)
+}
+
+// ownWords lists the words of a result that the operation neither sent nor received, and counts its leaves.
+func (o *Outcome) ownWords(op int) (words []string, leaves int) {
+	data := map[string]bool{}
+	note := func(s string) {
+		for token := range tokens(s[:min(len(s), longText)]) {
+			data[token] = true
+		}
 	}
-	words := func(leaves []string, keep func(string) bool) (all []string) {
-		for token := range tokens(strings.Join(leaves, " ")) {
-			if isWordByte(token[0]) && keep(token) {
-				all = append(all, token)
+	for _, step := range o.Evidence.Steps {
+		if step.Op == op && !step.Handshake {
+			eachText(resp.Reply(step.Outcome), note)
+			for _, arg := range step.Args[min(1+len(step.Keys), len(step.Args)):] {
+				if step.Script == "" || arg != step.Args[1] {
+					note(arg)
+				}
 			}
 		}
-		return all
 	}
-	own := words(want, func(token string) bool { return !replies[token] })
-	return len(got) == len(want) && len(own) > 0 && slices.Equal(own, words(got, func(token string) bool { return slices.Contains(own, token) }))
+	o.results()[op].eachLeaf(func(s string) {
+		leaves++
+		for token := range tokens(s[:min(len(s), longText)]) {
+			if isWordByte(token[0]) && !data[token] {
+				words = append(words, token)
+			}
+		}
+	})
+	return words, leaves
 }

@@ -73,7 +73,10 @@ func (l *learner) learnTemplate(samples []sample) template {
 	b.addText(samples[0].text[len(samples[0].text)-tail:])
 	t := b.finish()
 	if slices.ContainsFunc(t.holes, func(h *hole) bool { return h.history != "" }) {
-		l.traced[*samples[0].cell] = strings.Join(t.parts, "") != "" || !t.holes[0].anyLength
+		l.traced[*samples[0].cell] = true
+	}
+	if at := samples[0].cell; at != nil && len(t.holes) > 0 {
+		l.formed[*at] = strings.Join(t.parts, "") != "" || !t.holes[0].anyLength
 	}
 	return t
 }
@@ -233,17 +236,21 @@ func (b *templateBuilder) addHole(values []string, anyLength bool) {
 		h.offset, tick, h.isClock = b.clock(values, true)
 	}
 	h.tie = b.tieOf(values, h.isClock && tick > 0.0005 && tick < 1)
-	if !h.isClock {
+	histories, allHandedOn := make([]string, len(values)), true
+	for i, s := range b.samples {
+		history, handedOn := s.of.history(values[i], s.node)
+		histories[i], allHandedOn = history, allHandedOn && handedOn
+		h.owners &= s.of.source(values[i], s.node).owners
+	}
+	// Two readings of the clock may cross in a race, unless one was built on the other.
+	builtOn := b.samples[0].of.Moves != nil && strings.Contains(histories[0], ",")
+	if !allHandedOn && allEqual(histories) && (!h.isClock || builtOn) {
+		h.history = histories[0]
+	}
+	if h.isClock {
+		h.owners = 0
+	} else {
 		h.size = sizeOf(values)
-		histories, allHandedOn := make([]string, len(values)), true
-		for i, s := range b.samples {
-			history, handedOn := s.of.history(values[i], s.node)
-			histories[i], allHandedOn = history, allHandedOn && handedOn
-			h.owners &= s.of.source(values[i], s.node).owners
-		}
-		if !allHandedOn && allEqual(histories) {
-			h.history = histories[0]
-		}
 	}
 	b.finish()
 	b.parts, b.holes = append(b.parts, ""), append(b.holes, h)

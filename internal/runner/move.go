@@ -58,6 +58,9 @@ func (sc *scheduler) grant(move *runlog.Move) error {
 	for _, req := range sc.waiting { // it may be this move that serves them
 		move.Writes = append(move.Writes, sc.log.Keys(database(req), req.Name, req.Args)...)
 	}
+	if delete(sc.listening, move.Actor); slices.Contains(move.Writes, runlog.Channels) {
+		clear(sc.listening)
+	}
 	move.Reads, move.Writes = sortedSet(move.Reads), sortedSet(move.Writes)
 	return sc.node.Checked(nil)
 }

@@ -42,11 +42,12 @@ type Schedule struct {
 // scheduler holds each request at the tap until it is its turn.
 type scheduler struct {
 	*run
-	actors  []*actor             // nil until started
-	waiting map[int]*tap.Request // each actor's request that is blocked in the server
-	writes  int64                // the server's count after the last move
-	changed chan struct{}
-	free    chan struct{} // closed when requests are no longer held
+	actors    []*actor             // nil until started
+	waiting   map[int]*tap.Request // each actor's request that is blocked in the server
+	listening map[int]bool         // the subscribers that were seen to wait, with no message since
+	writes    int64                // the server's count after the last move
+	changed   chan struct{}
+	free      chan struct{} // closed when requests are no longer held
 
 	queue  sync.Mutex
 	parked map[int][]*parked // by actor
@@ -64,7 +65,8 @@ type parked struct {
 func newScheduler(r *run) *scheduler {
 	return &scheduler{
 		run: r, actors: make([]*actor, len(r.Ops)), waiting: map[int]*tap.Request{}, parked: map[int][]*parked{},
-		changed: make(chan struct{}, 1), free: make(chan struct{}),
+		listening: map[int]bool{},
+		changed:   make(chan struct{}, 1), free: make(chan struct{}),
 	}
 }
 
@@ -268,8 +270,10 @@ func (sc *scheduler) survey(quiet bool) (ready []runlog.Choice, away, waiting in
 		case a == nil && (sc.Schedule.Absent == nil || !sc.Schedule.Absent[i]):
 			ready = append(ready, runlog.Choice{Actor: i})
 		case a == nil || a.ended():
-		case sc.waiting[i] != nil || quiet && sc.subscribes(i):
+		case sc.waiting[i] != nil:
 			waiting = i
+		case sc.listening[i] || quiet && sc.subscribes(i):
+			waiting, sc.listening[i] = i, true
 		default:
 			away = i
 		}

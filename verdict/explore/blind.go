@@ -32,7 +32,7 @@ func (s *raceSearch) findBlindWrites(l *lab, base []*serial) {
 func (s *raceSearch) isBlind(l *lab, w outcome.Rewrite, typical probe.Value) bool {
 	typical = keyspace.As[probe.Value](keyspace.Of(typical).Declared())
 	var runs []*outcome.Outcome
-	for _, start := range append(slices.Repeat([]probe.Value{typical}, 4), mutate.Unlike(typical, w.Field)) {
+	for _, start := range append(slices.Repeat([]probe.Value{typical}, 4), mutate.Unlike(typical, w.Field)...) {
 		if l.prepare(nil) != nil || l.Put(probe.State{w.Key: start}) != nil {
 			return false
 		}
@@ -42,6 +42,8 @@ func (s *raceSearch) isBlind(l *lab, w outcome.Rewrite, typical probe.Value) boo
 		}
 		runs = append(runs, o)
 	}
-	usual, unusual := outcome.Learn(runs[:4]...), runs[4]
-	return usual.Shows(w.Cell) && !slices.Contains(usual.Compare(unusual, nil).Keys, w.Key)
+	usual := outcome.Learn(runs[:4]...)
+	return usual.Shows(w.Cell) && !slices.ContainsFunc(runs[4:], func(unusual *outcome.Outcome) bool {
+		return slices.Contains(usual.Compare(unusual, nil).Keys, w.Key)
+	})
 }

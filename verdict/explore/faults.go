@@ -135,7 +135,7 @@ func (s *faultSearch) try(l *lab, c mutate.Case) ([]found, error) {
 	}
 	// What looks like harm may be drift since the healthy runs, such as a new minute, or chance that they did not show.
 	if !first.certain() {
-		if err := s.sampleMore(l); err != nil {
+		if err := s.sampleMore(l, s.isUnexplained(first)); err != nil {
 			return nil, err
 		}
 		if first.harms = first.judge(first.outcome); len(first.harms) == 0 {
@@ -155,8 +155,7 @@ func (s *faultSearch) try(l *lab, c mutate.Case) ([]found, error) {
 		s.confirm(again.harms)
 		return again.findings(), nil
 	}
-	// A bare difference from the healthy runs, with nothing failed or repeated, is a value that varies in a way not yet seen.
-	if !first.certain() && verdict.Classify(first.evidence, verdict.Contract{Tolerate: s.tolerate}).Kind == verdict.Accept {
+	if s.isUnexplained(first) { // it is a value that varies in a way not yet seen
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.unconfirmed = append(s.unconfirmed, c.Name)
@@ -165,6 +164,11 @@ func (s *faultSearch) try(l *lab, c mutate.Case) ([]found, error) {
 	first.evidence.Explain()
 	return nil, fmt.Errorf("one run in %d showed harm, so the operation does not repeat itself:\n%v",
 		confirmations+1, verdictOn(first.harms[0], first.evidence, s.tolerate))
+}
+
+// isUnexplained reports whether a trial merely differs from the healthy runs, with nothing failed or repeated.
+func (s *faultSearch) isUnexplained(t trial) bool {
+	return !t.certain() && verdict.Classify(t.evidence, verdict.Contract{Tolerate: s.tolerate}).Kind == verdict.Accept
 }
 
 // isKnown reports whether all harms are certain, and have been confirmed under another fault.

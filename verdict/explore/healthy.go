@@ -45,7 +45,7 @@ func (h *healthyRuns) add(labels *outcome.Labels, more ...*outcome.Outcome) {
 
 // keepSamples bounds a list of runs. The first ones stay, since they show what has drifted since.
 func keepSamples(samples []*outcome.Outcome, more ...*outcome.Outcome) []*outcome.Outcome {
-	const most = 24
+	const most = 48
 	samples = slices.Concat(samples, more)
 	if over := len(samples) - most; over > 0 {
 		return slices.Delete(samples, most/2, most/2+over)
@@ -61,7 +61,7 @@ func (s *faultSearch) learn(l *lab) error {
 	}
 	s.healthy.add(&s.labels, samples...)
 	if s.healthy.latest().Coarse {
-		err = s.sampleMore(l)
+		err = s.sampleMore(l, false)
 	}
 	s.coverage.Cover(samples[2].Evidence, s.labels.Of)
 	s.faults = mutate.Plan{Labels: &s.labels, Name: s.nameOf, Table: l.table, LeaveOut: s.leaveOut}
@@ -70,10 +70,14 @@ func (s *faultSearch) learn(l *lab) error {
 }
 
 // sampleMore adds healthy runs: several the first time, and then one for what has drifted since.
-func (s *faultSearch) sampleMore(l *lab) error {
-	paces := []time.Duration{0}
-	if h := s.healthy.latest(); len(h.Samples) <= 3 || !h.Exact {
+// A difference that nothing in its run accounts for gets many, since it may be a rare form of the healthy outcome.
+func (s *faultSearch) sampleMore(l *lab, unexplained bool) error {
+	paces, h := []time.Duration{0}, s.healthy.latest()
+	if len(h.Samples) <= 3 || !h.Exact {
 		paces = []time.Duration{slowly, 0, 0, 0}
+	}
+	if unexplained {
+		paces = append(paces, make([]time.Duration, max(32-len(h.Samples), 0))...)
 	}
 	samples, err := s.runHealthy(l, paces...)
 	if err == nil {
@@ -142,6 +146,7 @@ func (s *faultSearch) servesFromCache(l *lab) bool {
 	return misinformed != nil && (!cold.SameResult(misinformed, 0) || misinformed.HasEffect())
 }
 
+// runWithoutServer learns what the operation answers when nothing gets through, if that answer is kept for it.
 func (s *faultSearch) runWithoutServer(l *lab) *outcome.Pattern {
 	var samples []*outcome.Outcome
 	for len(samples) < 2 && l.prepare(nil) == nil {
@@ -151,8 +156,16 @@ func (s *faultSearch) runWithoutServer(l *lab) *outcome.Pattern {
 		}
 		samples = append(samples, o)
 	}
-	if len(samples) == 0 {
+	nothing := probe.State{}
+	for _, key := range s.healthy.latest().Sample().Named() {
+		nothing[key] = probe.Absent()
+	}
+	if len(samples) == 0 || l.prepare(nothing) != nil {
 		return nil
 	}
-	return outcome.Learn(samples...)
+	down := outcome.Learn(samples...)
+	if _, o, _ := l.play(runner.Scenario{Ops: []runner.Op{s.op}}); o == nil || down.SameResult(o, 0) {
+		return nil // it takes a failed read for a missing key
+	}
+	return down
 }

@@ -191,3 +191,51 @@ func TestExploringCostsWhatTheOperationTouches(t *testing.T) {
 		assert.ErrorContains(t, err, "budget")
 	}), uint64(200))
 }
+
+func TestSuccessWithOtherDataIsNoRefusal(t *testing.T) {
+	type booking struct {
+		Booked bool
+		Seats  int64
+	}
+	book := func(truthful bool) fixture.Op {
+		return func(ctx context.Context, rdb *redis.Client) (any, error) {
+			if !rdb.SIsMember(ctx, "free", "a").Val() {
+				return nil, errors.New("gone")
+			}
+			taken := rdb.SRem(ctx, "free", "a").Val()
+			return booking{taken == 1 || !truthful, taken}, nil
+		}
+	}
+	seats := probe.State{"free": probe.Set("a")}
+	assert.Equal(t, []string{"race/free"}, findingIDs(racesOf(t, seats, twice(book(false))).Findings))
+	assert.Empty(t, racesOf(t, seats, twice(book(true))).Findings)
+}
+
+func TestATimeThatIsBuiltOnTheLastOneMustNotBeLost(t *testing.T) {
+	after := func(gap time.Duration) fixture.Op {
+		return func(ctx context.Context, rdb *redis.Client) (any, error) {
+			next, _ := rdb.Get(ctx, "next").Int64()
+			if gap == 0 {
+				next = 0
+			}
+			return nil, rdb.Set(ctx, "next", max(next, time.Now().UnixNano())+int64(gap), 0).Err()
+		}
+	}
+	assert.Equal(t, []string{"race/next"}, findingIDs(racesOf(t, nil, twice(after(time.Microsecond))).Findings))
+	assert.Empty(t, racesOf(t, nil, twice(after(0))).Findings)
+}
+
+func TestADroppedErrorIsFoundWhereTheStateCannotShowIt(t *testing.T) {
+	state := probe.State{"banned": probe.String("u1").WithTTL(time.Minute)}
+	for want, op := range map[string]fixture.Op{
+		"misled/work-not-done": func(ctx context.Context, rdb *redis.Client) (any, error) {
+			rdb.Expire(ctx, "banned", time.Minute)
+			return "renewed", nil
+		},
+		"misled/wrong-answer": func(ctx context.Context, rdb *redis.Client) (any, error) {
+			return map[bool]string{true: "deny", false: "allow"}[rdb.Exists(ctx, "banned").Val() == 1], nil
+		},
+	} {
+		assert.Equal(t, []string{want}, findingIDs(faultsOf(t, seeded(t, state), op).Findings))
+	}
+}

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/redisatom/redisatom/internal/oracle"
 	"github.com/redisatom/redisatom/internal/runlog"
@@ -141,6 +140,9 @@ func (s *raceSearch) confirm(v variant, anomalies []anomaly) ([]found, error) {
 			continue
 		}
 		again, err := s.again(v, a.schedule)
+		for tries := 1; err == nil && again.harm == nil && tries < 16 && len(once) == 0; tries++ { // the harm may take luck
+			again, err = s.again(v, a.schedule)
+		}
 		if err != nil {
 			return nil, err
 		} else if again.harm != nil {
@@ -168,16 +170,20 @@ func (s *raceSearch) judgeOnMoreRuns(v variant, run schedule) (anomaly, error) {
 	if err != nil || a.harm == nil || a.harm.Certain {
 		return a, err
 	}
-	for _, r := range a.near {
-		paces := []time.Duration{slowly}
-		for rounds := 0; len(paces) > 0 && rounds < 2; rounds++ {
-			if _, err := withLab(s.exploration, func(l *lab) (bool, error) { return true, s.sample(l, r, paces...) }); err != nil {
-				return a, err
+	_, err = withLab(s.exploration, func(l *lab) (_ bool, err error) {
+		for i, r := range a.near {
+			if i < 2 && err == nil {
+				err = s.sample(l, r, slowly)
+				s.varies = s.varies || !r.Exact
 			}
-			if paces = nil; !r.Exact {
-				paces, s.varies = []time.Duration{0, 0, 0}, true
+			for more := 0; s.varies && more < 3 && err == nil && (more == 0 || len(r.Samples) < 6); more++ {
+				err = s.sample(l, r, 0)
 			}
 		}
+		return true, err
+	})
+	if err != nil {
+		return a, err
 	}
 	return s.judgeSchedule(v, run)
 }
