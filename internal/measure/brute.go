@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -20,6 +21,7 @@ type Oracle struct {
 	clients []*redis.Client
 	before  func(op int, args []string, queued bool) (passes, answered bool)
 	news    *redis.PubSub
+	batches atomic.Int64
 	failure error
 }
 
@@ -40,7 +42,7 @@ func NewOracle(ctx context.Context, dial func() (net.Conn, error), password stri
 			if err != nil {
 				return nil, err
 			}
-			return &wire{Conn: nc, replies: bufio.NewReader(nc), before: func(args []string, queued bool) (bool, bool) {
+			return &wire{Conn: nc, replies: bufio.NewReader(nc), batches: &o.batches, before: func(args []string, queued bool) (bool, bool) {
 				return o.before(op, args, queued)
 			}}, nil
 		})))
@@ -179,10 +181,10 @@ func (o *Oracle) underFaults(p Program) string {
 	for at, more := 0, true; more; at++ {
 		for _, serverIsLost := range []bool{false, true} {
 			var lost []string
-			sent, resent := 0, false
+			sent, resent, lostIn := 0, false, int64(0)
 			o.before = func(_ int, args []string, _ bool) (passes, answered bool) {
-				if resent = resent || slices.Equal(args, lost); sent == at {
-					lost = args
+				if resent = resent || slices.Equal(args, lost) && o.batches.Load() > lostIn; sent == at {
+					lost, lostIn = args, o.batches.Load()
 				}
 				sent++
 				return !serverIsLost || sent <= at, sent != at+1 && (!serverIsLost || sent <= at)

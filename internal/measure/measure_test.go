@@ -69,11 +69,14 @@ func TestTheExplorerAgreesWithBruteForce(t *testing.T) {
 	oracle, fx := measure.NewOracle(t.Context(), process.Dial, password), fixture.New(t)
 	defer oracle.Close()
 
-	var harmful, harmless, refused, missed, missedConstant, alarms int
+	var plain, encrypted tally
 	for seed := *from; seed < *from+*programs; seed++ {
-		p := measure.Generate(seed)
+		p, counts := measure.Generate(seed), &plain
+		if p.Encrypted() {
+			counts = &encrypted
+		}
 		if len(p.Ops) == 1 && oracle.Refuses(p) { // the explorer rightly refuses a healthy run that returns an error
-			refused++
+			counts.Unhealthy++
 			continue
 		}
 		harm, err := oracle.Harm(p)
@@ -82,25 +85,33 @@ func TestTheExplorerAgreesWithBruteForce(t *testing.T) {
 		if err != nil {
 			ids = append(ids, fmt.Sprint("error: ", err))
 		}
-		switch proven := slices.ContainsFunc(ids, func(id string) bool { return !strings.HasPrefix(id, "unproven") && !strings.HasPrefix(id, "error") }); {
-		case harm != "" && proven:
-			harmful++
-		case harm != "":
-			if harmful, missed = harmful+1, missed+1; p.Constant() {
-				missedConstant++
-			}
-			t.Logf("seed %d: MISSED %q %q\n%v", seed, harm, ids, p)
-		case len(ids) > 0:
-			harmless, alarms = harmless+1, alarms+1
-			t.Logf("seed %d: FALSE ALARM %q\n%v", seed, ids, p)
-		default:
-			harmless++
+		if !counts.agree(p, harm != "", ids) {
+			t.Logf("seed %d: brute force finds %q, and the explorer %q\n%v", seed, harm, ids, p)
 		}
 	}
-	t.Logf("%d harmful programs: %d missed, %d of those with constant values; %d harmless ones: %d false alarms; %d fail when healthy",
-		harmful, missed, missedConstant, harmless, alarms, refused)
-	require.Greater(t, min(harmful, harmless), int(*programs)/5, "the programs are of both kinds")
-	assert.Zero(t, missedConstant)
-	assert.LessOrEqual(t, missed, harmful/500)
-	assert.LessOrEqual(t, alarms, harmless/500)
+	t.Logf("without ciphertext: %+v; with it: %+v", plain, encrypted)
+	require.Greater(t, min(plain.Harmful, plain.Harmless), int(*programs)/5, "the programs are of both kinds")
+	assert.Zero(t, plain.MissedConstant)
+	assert.LessOrEqual(t, plain.Missed+encrypted.Missed, (plain.Harmful+encrypted.Harmful)/500)
+	// To replace ciphertext after reading it cannot be told from building on it, and is reported.
+	assert.LessOrEqual(t, plain.FalseAlarms, plain.Harmless/500)
+}
+
+type tally struct{ Harmful, Missed, MissedConstant, Harmless, FalseAlarms, Unhealthy int }
+
+// agree counts a program. An error or an unproven key is no find, and is a false alarm.
+func (c *tally) agree(p measure.Program, harmful bool, ids []string) bool {
+	if !harmful {
+		c.Harmless++
+		c.FalseAlarms += min(len(ids), 1)
+		return len(ids) == 0
+	}
+	c.Harmful++
+	if slices.ContainsFunc(ids, func(id string) bool { return !strings.HasPrefix(id, "unproven") && !strings.HasPrefix(id, "error") }) {
+		return true
+	}
+	if c.Missed++; p.Constant() {
+		c.MissedConstant++
+	}
+	return false
 }

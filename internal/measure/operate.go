@@ -47,6 +47,8 @@ func (p Program) Run(ctx context.Context, rdb *redis.Client, op int, chance Chan
 		err = c.body(rdb)
 	}
 	switch {
+	case err == nil && (c.Result == "raw" || c.Result == "count") && len(c.Writes) == 1 && noMeansNothing(c.Writes[0]) && isNo(c.written):
+		return c.success(), Refused, nil // it hands on the server's word that nothing was done
 	case err == nil:
 		return c.success(), Done, nil
 	case !errors.Is(err, errRefused) && c.OnError == "return":
@@ -54,7 +56,7 @@ func (p Program) Run(ctx context.Context, rdb *redis.Client, op int, chance Chan
 	case c.Result == "error" || c.Result == "raw":
 		return nil, Refused, errRefused
 	}
-	return map[string]any{"bool": false, "count": -1, "word": "declined", "struct": status{}}[c.Result], Refused, nil
+	return map[string]any{"bool": false, "count": -999, "word": "declined", "struct": status{}}[c.Result], Refused, nil
 }
 
 type status struct {

@@ -37,6 +37,9 @@ func (p Program) Constant() bool {
 	})
 }
 
+// Encrypted reports whether the program's values are bytes that all vary.
+func (p Program) Encrypted() bool { return p.Ops[0].Values == "cipher" }
+
 func (p Program) String() string {
 	out := fmt.Sprintf("seed %q", p.Seed)
 	for _, op := range p.Ops {
@@ -94,6 +97,12 @@ func Generate(seed uint64) Program {
 	return p
 }
 
+// noMeansNothing reports whether a write that answers 0 or nil has changed nothing.
+func noMeansNothing(write []string) bool {
+	return slices.Contains(strings.Fields("DEL HDEL SREM ZREM LREM LPOP LMOVE SMOVE SADD SETNX HSETNX EXPIRE"), write[0]) ||
+		slices.Contains(write, "NX") || slices.Contains(write, "XX")
+}
+
 type generator struct{ *rand.Rand }
 
 func (g generator) pick(choices string) string {
@@ -115,7 +124,7 @@ func (g generator) operation(used []family, values string, operations int) Opera
 	if len(op.Reads) > 0 && len(op.Writes) > 0 {
 		op.Guard, op.Lookups = g.pick("||empty|present|low"), g.IntN(4)*g.IntN(2)
 	}
-	op.StopAtNo = len(op.Writes) > 1 && g.IntN(3) == 0
+	op.StopAtNo = len(op.Writes) > 1 && noMeansNothing(op.Writes[0]) && g.IntN(2) == 0
 	switch {
 	case op.Style == "watch" && (len(op.Reads) == 0 || len(op.Writes) == 0):
 		op.Style = "plain"

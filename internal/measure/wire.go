@@ -7,6 +7,7 @@ import (
 	"net"
 	"strconv"
 	"strings"
+	"sync/atomic"
 )
 
 // wire stands between a client and the server, and passes one command at a time.
@@ -16,12 +17,14 @@ type wire struct {
 	// before is asked ahead of each command, but for the handshake. It says
 	// whether the command gets through, and whether its reply does.
 	before  func(args []string, queued bool) (passes, answered bool)
+	batches *atomic.Int64 // counts the calls of Write on all wires
 	inMulti bool
 	broken  bool
 	inbox   bytes.Buffer
 }
 
 func (w *wire) Write(p []byte) (int, error) {
+	w.batches.Add(1)
 	for requests, cut := bufio.NewReader(bytes.NewReader(p)), w.broken; !cut; {
 		request, args, err := readFrame(requests)
 		if err != nil {

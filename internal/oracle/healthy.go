@@ -2,6 +2,7 @@ package oracle
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
@@ -16,7 +17,7 @@ type Healthy struct {
 	*outcome.Pattern
 	keys   map[string]life // by label
 	renews []string        // the labels of the keys whose TTL it gives anew, and which may end as they began
-	writes bool            // it sends a write beside any lock, which may change nothing
+	writes bool            // it has an effect, or itself sends a write, beside any lock, that changes nothing
 }
 
 // life is what a healthy run does with one key.
@@ -37,7 +38,7 @@ func NewHealthy(labels *outcome.Labels, samples []*outcome.Outcome) *Healthy {
 		l := life{stays: end.Exists(), expires: o.LongestTTL(key) > 0 && (end.TTL() > 0 || !end.Exists())}
 		isLock := l.expires && !l.stays && !o.Evidence.Before[key].Exists()
 		for _, u := range o.UsesOf(key) {
-			h.writes = h.writes || u.Write && !isLock
+			h.writes = h.writes || u.Write && !u.ByScript && !isLock
 			if u.Wrote() && first < 0 {
 				first = u.Step
 			} else if u.Wrote() && u.Step > first && (command.Has(u.Name, command.Replaces) || command.IsScript(u.Name)) {
@@ -120,5 +121,6 @@ func refuses(value any) bool {
 	if items, isList := value.([]any); isList && len(items) > 0 && items[0] != nil {
 		value = items[0] // a script's status, as in {0, "sold out"}
 	}
-	return result.Refusing(value)
+	v := reflect.ValueOf(value)
+	return result.Refusing(value) || v.Kind() == reflect.Struct && v.IsZero()
 }

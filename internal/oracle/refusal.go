@@ -30,7 +30,9 @@ func (j Races) refused(o *outcome.Outcome, op int, references []candidate) bool 
 	aborted := slices.ContainsFunc(ev.Transactions, func(tx probe.Transaction) bool {
 		return tx.Outcome == probe.TxAborted && ev.Steps[tx.Exec].Op == op
 	})
-	own, meant := j.writes(o, op, outcome.Use.Wrote), map[string]bool{} // the labels of the keys that it writes in some order
+	sends := func(u outcome.Use) bool { return u.Write && !u.Failed }
+	sent, wrote := j.writes(o, op, sends), len(j.writes(o, op, outcome.Use.Wrote)) > 0
+	meant := map[string]bool{} // the labels of the keys that it writes in some order
 	for _, r := range references {
 		serial := r.Samples[0]
 		work := j.writes(serial, op, outcome.Use.Wrote)
@@ -40,7 +42,7 @@ func (j Races) refused(o *outcome.Outcome, op int, references []candidate) bool 
 		if len(work) == 0 || serial.Results[op].Told != nil || expired(serial.Moves) != noExpiry {
 			continue
 		}
-		didTheSame := o.Results[op].Told == nil && !aborted && !ev.Server.Shared && maps.Equal(own, work)
+		didTheSame := o.Results[op].Told == nil && !aborted && !ev.Server.Shared && wrote && maps.Equal(sent, j.writes(serial, op, sends))
 		if (didTheSame || r.SameResult(o, op) || o.SaysTheSame(serial, op)) && j.worksIn(r.Order, op, len(o.Results)) {
 			return false
 		}

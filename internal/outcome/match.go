@@ -242,7 +242,7 @@ func (m *matcher) fitsHole(h *hole, content string, in node) bool {
 	if n, isNumber := decimal(content); h.size != everything && (!isNumber || h.size.meet(interval{n - m.drift(), n + m.drift()}).empty()) {
 		return false
 	}
-	if h.owners != 0 && h.owners&m.source(content, in).owners == 0 {
+	if h.owners != 0 && h.owners&m.source(content, in).owners == 0 || h.stores > 1 && m.stores(in.cell) < h.stores {
 		return false
 	}
 	if h.history == "" {

@@ -119,6 +119,17 @@ func (o *Outcome) history(content string, in node) (_ string, handedOn bool) {
 	return strings.Join(h.writes, ","), from.first > 0 && from.step != storedAt
 }
 
+// stores counts the commands that stored a cell.
+func (o *Outcome) stores(at *Cell) (n int) {
+	for i := 0; at != nil && i < len(o.byKey[at.Key]); i++ {
+		u := o.Uses[o.byKey[at.Key][i]]
+		if _, stores := command.Stored(u.Name, u.Args, keyOf(at.Key), at.Field); stores && u.Wrote() {
+			n++
+		}
+	}
+	return n
+}
+
 // Rewrite is an operation that reads a cell, and then stores there.
 type Rewrite struct {
 	Op int

@@ -162,16 +162,21 @@ func isLive(t reflect.Type, hidden bool) bool {
 }
 
 // SaysTheSame reports whether an operation's result is that of another run, but for the data that
-// passed to or from the server, and for numbers. Its own words, such as a status, are then all the same.
+// passed to or from the server, for numbers, and for what is empty. Its own words, such as a status, are then all the same.
 func (o *Outcome) SaysTheSame(other *Outcome, op int) bool {
-	got, leaves := o.ownWords(op)
-	want, otherLeaves := other.ownWords(op)
-	got = slices.DeleteFunc(got, func(word string) bool { return isDigit(word[0]) && !slices.Contains(want, word) })
-	return o.Results[op].Told == nil && leaves == otherLeaves && len(want) > 0 && slices.Equal(got, want)
+	got, want, shared := o.ownWords(op), other.ownWords(op), 0
+	for i := 0; i < len(got) && len(got) == len(want); i++ {
+		words := slices.DeleteFunc(got[i], func(word string) bool { return isDigit(word[0]) && !slices.Contains(want[i], word) })
+		if got[i] != nil && !slices.Equal(words, want[i]) {
+			return false
+		}
+		shared += len(words)
+	}
+	return o.Results[op].Told == nil && shared > 0
 }
 
-// ownWords lists the words of a result that the operation neither sent nor received, and counts its leaves.
-func (o *Outcome) ownWords(op int) (words []string, leaves int) {
+// ownWords lists, for each leaf of a result, the words that the operation neither sent nor received. An empty leaf has nil.
+func (o *Outcome) ownWords(op int) (leaves [][]string) {
 	data := map[string]bool{}
 	note := func(s string) {
 		for token := range tokens(s[:min(len(s), longText)]) {
@@ -189,12 +194,16 @@ func (o *Outcome) ownWords(op int) (words []string, leaves int) {
 		}
 	}
 	o.results()[op].eachLeaf(func(s string) {
-		leaves++
+		var words []string
+		if s != "" {
+			words = []string{}
+		}
 		for token := range tokens(s[:min(len(s), longText)]) {
 			if isWordByte(token[0]) && !data[token] {
 				words = append(words, token)
 			}
 		}
+		leaves = append(leaves, words)
 	})
-	return words, leaves
+	return leaves
 }

@@ -25,6 +25,7 @@ type hole struct {
 	// Anything else must come from the same place, and if a number be about as large.
 	owners  uint
 	history string
+	stores  int // with fewer, one operation has left a value that it meant to replace
 	size    interval
 }
 
@@ -251,6 +252,12 @@ func (b *templateBuilder) addHole(values []string, anyLength bool) {
 		h.owners = 0
 	} else {
 		h.size = sizeOf(values)
+	}
+	if !h.isClock && b.samples[0].of.Moves == nil {
+		h.stores = math.MaxInt
+		for _, s := range b.samples {
+			h.stores = min(h.stores, s.of.stores(s.cell))
+		}
 	}
 	b.finish()
 	b.parts, b.holes = append(b.parts, ""), append(b.holes, h)

@@ -33,16 +33,16 @@ func Baseline(t testing.TB, ev *probe.Evidence, c verdict.Contract, opts ...Opti
 	label := strings.TrimSuffix(t.Name()+"-"+cfg.name, "-")
 	path := filepath.Join(cfg.dir, record.FileName(label, t.Name()+"\x00"+cfg.name)+".baseline.json")
 	v := verdict.Classify(ev, c)
-	trusted := v.Err == nil && v.Owner != "operations"
+	if v.Err != nil || v.Untrusted {
+		t.Fatalf("report.Baseline: there is nothing to pin, because %s", text.Line(v.Reason))
+	}
 	var why []any // a verdict that flips is best explained by what changed
-	if trusted && v.Kind != cfg.want {
+	if v.Kind != cfg.want {
 		if was, err := loadPin(path); err == nil {
 			why = []any{"report.Baseline: " + compare(was, cfg.pin(t.Name(), ev, v), cfg.anyServer)}
 		}
 	}
-	if v = verdict.Expect(t, ev, c, cfg.want, why...); !trusted {
-		t.Fatalf("report.Baseline: there is nothing to pin, because %s", text.Line(v.Reason))
-	}
+	v = verdict.Expect(t, ev, c, cfg.want, why...)
 	if err := cfg.check(t, path, cfg.pin(t.Name(), ev, v)); err != nil {
 		t.Fatalf("report.Baseline: %v", err)
 	}
