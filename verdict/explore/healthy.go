@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/inject"
 	"github.com/redisatom/redisatom/internal/mutate"
 	"github.com/redisatom/redisatom/internal/oracle"
@@ -135,8 +136,14 @@ func (s *faultSearch) servesFromCache(l *lab) bool {
 	if warm == nil || !cold.SameResult(warm, 0) || slices.ContainsFunc(warm.Changes, func(c probe.Change) bool { return !c.TTLOnly() }) {
 		return false
 	}
+	stores := func(u outcome.Use) bool {
+		return u.Wrote() && !command.Has(u.Name, command.SetsTTL) && !command.IsScript(u.Name)
+	}
 	garbled := probe.State{}
 	for _, c := range samples[0].Changes {
+		if slices.ContainsFunc(warm.UsesOf(c.Key), stores) {
+			return false
+		}
 		garbled[c.Key] = mutate.Garble(c.After)
 	}
 	if l.Put(garbled) != nil {

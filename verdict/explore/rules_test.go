@@ -239,3 +239,12 @@ func TestADroppedErrorIsFoundWhereTheStateCannotShowIt(t *testing.T) {
 		assert.Equal(t, []string{want}, findingIDs(faultsOf(t, seeded(t, state), op).Findings))
 	}
 }
+
+func TestAWriteThatIsMadeHitOrMissIsNoCacheFill(t *testing.T) {
+	save := func(ctx context.Context, rdb *redis.Client) (any, error) {
+		rdb.Get(ctx, "plan")
+		rdb.Set(ctx, "plan", "paid", 0)
+		return "paid", nil
+	}
+	assert.Contains(t, findingIDs(faultsOf(t, fixture.New(t), save).Findings), "misled/work-not-done")
+}
