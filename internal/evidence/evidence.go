@@ -157,7 +157,9 @@ func (b *builder) mayHaveWritten(step probe.Step) bool {
 func (b *builder) doubtRun() {
 	log, steps := b.log, b.ev.Steps
 	if !log.Start.IsZero() && !slices.ContainsFunc(steps, func(step probe.Step) bool { return !step.Handshake }) {
-		doubt := runlog.Doubt{Text: "the operation sent no request through the tap: it must use the client that it is given, fx.Client() or fx.Addr()"}
+		doubt := runlog.Doubt{
+			Text: "the operation sent no request through the tap: it must use the client that it is given, fx.Client() or fx.Addr()",
+		}
 		if err := log.Results[0].Err; err != nil {
 			doubt.Text, doubt.Quoted = doubt.Text+"; it returned ", text.Line(err.Error())
 		}
@@ -185,7 +187,10 @@ func (b *builder) doubtUnmatchedTimeouts() {
 		if slices.ContainsFunc(b.ev.Steps, func(other probe.Step) bool {
 			return other.Conn != lost.Conn && other.Op == lost.Op && other.Runs > 0 && slices.Equal(other.Args, lost.Args)
 		}) {
-			b.doubt("the client gave up on %s, which also ran on another connection, and the tap could not tell whether that was a resend", lost.Name())
+			b.doubt(
+				"the client gave up on %s, which also ran on another connection, and the tap could not tell whether that was a resend",
+				lost.Name(),
+			)
 			return
 		}
 	}

@@ -136,7 +136,8 @@ func (s StreamData) write(key string, send func(args ...string)) {
 			send("XGROUP", "CREATECONSUMER", key, group.Name, consumer)
 		}
 		for _, p := range group.Pending {
-			claim := []string{"XCLAIM", key, group.Name, p.Consumer, "0", p.ID, "RETRYCOUNT", strconv.Itoa(max(p.Deliveries, 0)), "FORCE", "JUSTID"}
+			deliveries := strconv.Itoa(max(p.Deliveries, 0))
+			claim := []string{"XCLAIM", key, group.Name, p.Consumer, "0", p.ID, "RETRYCOUNT", deliveries, "FORCE", "JUSTID"}
 			if at, known := s.Delivered[[2]string{group.Name, p.ID}]; known {
 				claim = append(claim, "TIME", at)
 			}

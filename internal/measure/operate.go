@@ -187,7 +187,12 @@ func (c *call) locked(rdb *redis.Client) error {
 		if err != nil {
 			return err
 		} else if taken {
-			defer rdb.Eval(c.ctx, `if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end`, []string{"lock"}, c.chance.Token)
+			defer rdb.Eval(
+				c.ctx,
+				`if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end`,
+				[]string{"lock"},
+				c.chance.Token,
+			)
 			return c.body(rdb)
 		}
 	}

@@ -33,7 +33,8 @@ type Operation struct {
 // Constant reports whether every run of the program sends the same values.
 func (p Program) Constant() bool {
 	return !slices.ContainsFunc(p.Ops, func(op Operation) bool {
-		return op.Style == "lock" || op.Values != "constant" && op.Values != "date" || slices.ContainsFunc(op.Writes, func(w []string) bool { return w[0] == "XADD" })
+		return op.Style == "lock" || op.Values != "constant" && op.Values != "date" ||
+			slices.ContainsFunc(op.Writes, func(w []string) bool { return w[0] == "XADD" })
 	})
 }
 
@@ -56,8 +57,16 @@ var families = []family{
 	{"SET n 1|SET n 5", "GET n|GET n|EXISTS n", "SET n $plus|SET n $plus|INCR n|INCRBY n $amount|DECR n|DEL n|SET n 3|SETNX n 1"},
 	{"SET m 2", "GET m|MGET n m", "INCR m|SET m $plus|DECRBY m 2|MSET n 7 m 7|EXPIRE m 600"},
 	{"SET doc $first", "GET doc", "SET doc $next|SET doc $next|SET doc $new|SET doc $new NX|GETSET doc $new|SET doc $next EX 600"},
-	{"SET text $first", "GET text|EXISTS text", "SET text $new|SET text $new EX 60|APPEND text $me|DEL text|SET text $new XX|EXPIRE text 900"},
-	{"HSET h n 1|HSET h n 2 g x", "HGET h n|HGET h n|HLEN h|HEXISTS h f", "HSET h n $plus|HINCRBY h n $amount|HSET h f $new|HSETNX h f $new|HDEL h n|HSET h $me 1"},
+	{
+		"SET text $first",
+		"GET text|EXISTS text",
+		"SET text $new|SET text $new EX 60|APPEND text $me|DEL text|SET text $new XX|EXPIRE text 900",
+	},
+	{
+		"HSET h n 1|HSET h n 2 g x",
+		"HGET h n|HGET h n|HLEN h|HEXISTS h f",
+		"HSET h n $plus|HINCRBY h n $amount|HSET h f $new|HSETNX h f $new|HDEL h n|HSET h $me 1",
+	},
 	{"HSET docs d $first", "HGET docs d", "HSET docs d $next|HSET docs d $new"},
 	{"RPUSH l a|RPUSH l a b c", "LLEN l|LINDEX l 0", "RPUSH l $new|LPUSH l $me|LPOP l|LTRIM l 0 1|LREM l 1 a|LMOVE l done LEFT RIGHT"},
 	{"SADD s a|SADD s a b", "SCARD s|SISMEMBER s a", "SADD s a|SADD s $me|SREM s a|SADD s $token|SMOVE s taken a"},

@@ -28,7 +28,12 @@ func Real(int) Chance {
 
 // standIn is the same in every run, and differs between operations.
 func standIn(op int) Chance {
-	return Chance{Token: fmt.Sprint("token", op), Now: time.Unix(standInTime, int64(op+1)), Number: 1000 << (4 * op), Bytes: [8]byte{0xfe, byte(op)}}
+	return Chance{
+		Token:  fmt.Sprint("token", op),
+		Now:    time.Unix(standInTime, int64(op+1)),
+		Number: 1000 << (4 * op),
+		Bytes:  [8]byte{0xfe, byte(op)},
+	}
 }
 
 const standInTime = 1_111_111_111

@@ -62,14 +62,18 @@ func (p *Plan) Attempt(c Case, start probe.State, made func() []string) *Attempt
 		if at == nil {
 			at = t.first
 		}
-		fault = inject.Fault{Kind: inject.Replace, Cause: c.Words, Change: func(sent []inject.Request, read func(string) probe.Value) probe.State {
-			a.Key = p.locate(t, sent, made)
-			a.Original, a.reached = read(a.Key), a.Key != ""
-			if a.reached && (!c.Expires || a.Original.TTL() > 0) { // a short TTL may have ended by itself
-				a.Late = probe.State{a.Key: c.change(a.Original)}
-			}
-			return a.Late
-		}}
+		fault = inject.Fault{
+			Kind:  inject.Replace,
+			Cause: c.Words,
+			Change: func(sent []inject.Request, read func(string) probe.Value) probe.State {
+				a.Key = p.locate(t, sent, made)
+				a.Original, a.reached = read(a.Key), a.Key != ""
+				if a.reached && (!c.Expires || a.Original.TTL() > 0) { // a short TTL may have ended by itself
+					a.Late = probe.State{a.Key: c.change(a.Original)}
+				}
+				return a.Late
+			},
+		}
 	}
 	if fault.Optional = true; at != nil {
 		fault = p.aim(fault, at)

@@ -57,7 +57,12 @@ func (k keyFaults) hashFaults() {
 			}
 		}
 		for _, bad := range spoilings(cmp.Or(before[field], after[field]), counters[field]) {
-			k.add(bad.class, name+"/"+bad.detail, subject+" "+bad.words, edit(func(fields map[string]string, field string) { fields[field] = bad.value }))
+			k.add(
+				bad.class,
+				name+"/"+bad.detail,
+				subject+" "+bad.words,
+				edit(func(fields map[string]string, field string) { fields[field] = bad.value }),
+			)
 		}
 		if _, exists := before[field]; exists && len(before) > 1 {
 			k.add("missing", name, subject+" is missing", edit(func(fields map[string]string, field string) { delete(fields, field) }))
@@ -102,7 +107,8 @@ func (k keyFaults) memberFaults() {
 			if bad.class == "overflow" || !k.readsValues() {
 				continue
 			}
-			k.add(bad.class, end+"/"+bad.detail, fmt.Sprintf("the %s item of %s %s", end, k.label(), bad.words), func(original probe.Value) probe.Value {
+			words := fmt.Sprintf("the %s item of %s %s", end, k.label(), bad.words)
+			k.add(bad.class, end+"/"+bad.detail, words, func(original probe.Value) probe.Value {
 				items, scores := members(original)
 				if len(items) == 0 {
 					return original
@@ -123,7 +129,8 @@ func (k keyFaults) memberFaults() {
 	}
 	for _, member := range items {
 		if looked[member] && len(items) > 1 {
-			k.add("missing", k.Name(member), fmt.Sprintf("member %s of %s is missing", text.Word(member), k.label()), func(original probe.Value) probe.Value {
+			words := fmt.Sprintf("member %s of %s is missing", text.Word(member), k.label())
+			k.add("missing", k.Name(member), words, func(original probe.Value) probe.Value {
 				items, scores := members(original)
 				return collection(original.Type(), slices.DeleteFunc(items, func(item string) bool { return item == member }), scores)
 			})

@@ -17,7 +17,12 @@ import (
 func (p *Plan) Network(yield func(Case) bool) {
 	points := slices.Concat(p.points, p.extra)
 	for _, at := range points {
-		lose := Case{Name: "lost-reply/" + at.name(), Words: "the reply to " + at.String() + " is lost", at: at, fault: inject.Fault{Kind: inject.CloseReply}}
+		lose := Case{
+			Name:  "lost-reply/" + at.name(),
+			Words: "the reply to " + at.String() + " is lost",
+			at:    at,
+			fault: inject.Fault{Kind: inject.CloseReply},
+		}
 		if !at.probe().Queued && at.Name != "MULTI" && !yield(lose) {
 			return
 		}
@@ -99,7 +104,10 @@ func (p *Plan) Denials(yield func(Case) bool) {
 func (p *Plan) OutOfMemory(yield func(Case) bool) {
 	for _, at := range p.points {
 		if at.probe().Write && !yield(Case{
-			Name: "out-of-memory/" + at.name(), Words: "memory runs out before " + at.String(), at: at, fault: inject.Fault{Kind: inject.OutOfMemory},
+			Name:  "out-of-memory/" + at.name(),
+			Words: "memory runs out before " + at.String(),
+			at:    at,
+			fault: inject.Fault{Kind: inject.OutOfMemory},
 		}) {
 			return
 		}

@@ -105,7 +105,10 @@ func pointsOf(o *outcome.Outcome) (points []*point) {
 		if command.EndsMulti(step.Name()) {
 			delete(queued, step.Conn)
 		}
-		points = append(points, &point{inject.Request{Name: step.Name(), Script: step.Script, Args: step.Args, Keys: keys}, len(points), i, o})
+		points = append(
+			points,
+			&point{inject.Request{Name: step.Name(), Script: step.Script, Args: step.Args, Keys: keys}, len(points), i, o},
+		)
 	}
 	return points
 }
@@ -130,7 +133,8 @@ func (p *Plan) findTargets(twin *outcome.Outcome) {
 			}
 			labelled[label] = true
 			t := &target{key: key, name: p.Name(key), first: at, uses: p.healthy.UsesOf(key)}
-			if label == key || p.healthy.Evidence.Before[key].Exists() || twinNamed[p.locate(t, twinSent[:min(len(twinSent), at.index+1)], nil)] {
+			if label == key || p.healthy.Evidence.Before[key].Exists() ||
+				twinNamed[p.locate(t, twinSent[:min(len(twinSent), at.index+1)], nil)] {
 				p.targets = append(p.targets, t)
 			} else {
 				p.LeaveOut("key %s, whose name the server makes up anew in each run", keyspace.Label(label))

@@ -173,7 +173,8 @@ func (k keyFaults) isRead() bool {
 // readsValues reports whether a command gives the key's content to the caller.
 func (k keyFaults) readsValues() bool {
 	return k.usedBy(func(u outcome.Use) bool {
-		return !u.Write && command.TypeOf(u.Name) != "" || command.IsScript(u.Name) || command.Has(u.Name, command.GivesContent|command.GivesItems)
+		return !u.Write && command.TypeOf(u.Name) != "" || command.IsScript(u.Name) ||
+			command.Has(u.Name, command.GivesContent|command.GivesItems)
 	})
 }
 
@@ -193,7 +194,12 @@ func (k keyFaults) stringFaults() {
 		counter = k.uses[i].Name
 	}
 	if k.usedBy(func(u outcome.Use) bool { return strings.HasPrefix(u.Name, "PF") }) {
-		k.add("malformed", "text", k.label()+" holds text in place of a HyperLogLog", func(probe.Value) probe.Value { return probe.String(notANumber) })
+		k.add(
+			"malformed",
+			"text",
+			k.label()+" holds text in place of a HyperLogLog",
+			func(probe.Value) probe.Value { return probe.String(notANumber) },
+		)
 		return
 	}
 	if counter == "" && !k.readsValues() {

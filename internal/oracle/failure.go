@@ -47,7 +47,8 @@ func (j Judge) firstFailure(ev *probe.Evidence) *Site {
 		mends := func(later probe.Step) bool {
 			return later.Outcome != "" && len(later.Errors) == 0 && slices.Equal(later.Args, step.Args)
 		}
-		if i < 0 || step.Handshake || status.Uncached(step) && !step.Pipelined && !step.Queued || slices.ContainsFunc(ev.Steps[at+1:], mends) {
+		if i < 0 || step.Handshake || status.Uncached(step) && !step.Pipelined && !step.Queued ||
+			slices.ContainsFunc(ev.Steps[at+1:], mends) {
 			continue
 		}
 		failed := j.stepSite(step)

@@ -131,8 +131,9 @@ func (t trial) againstHealthy() *Harm {
 // withoutReference judges a fault after which another outcome can be the right one.
 func (t trial) withoutReference() *Harm {
 	refused := t.told == nil && !t.sameResult && refuses(t.value())
-	restIsHealthy := !slices.ContainsFunc(t.difference.Keys, func(key string) bool { return t.Labels.Of(key) != t.Labels.Of(t.fault.Key) })
-	stays := t.Healthy.keys[t.Labels.Of(t.fault.Key)].stays
+	spoilt := t.Labels.Of(t.fault.Key)
+	restIsHealthy := !slices.ContainsFunc(t.difference.Keys, func(key string) bool { return t.Labels.Of(key) != spoilt })
+	stays := t.Healthy.keys[spoilt].stays
 	switch {
 	case !t.hasEffect() && t.failure != nil && t.sameResult && (!t.complete() || t.fault.Expired && stays) && !t.FillsCache():
 		return t.misledThoughUndone()
@@ -167,9 +168,13 @@ func (t trial) site(otherwise string) Site {
 }
 
 func (t trial) misledThoughDone() *Harm {
-	return &Harm{Class: Misled, Site: t.site("work-done"), Effect: Everything,
+	return &Harm{
+		Class:  Misled,
+		Site:   t.site("work-done"),
+		Effect: Everything,
 		Reason: "the caller was misled, since the work was done: " + t.answers(),
-		Next:   "Report a connection error as one (wrap it with %w), and do not let a step after the last write turn success into a refusal."}
+		Next:   "Report a connection error as one (wrap it with %w), and do not let a step after the last write turn success into a refusal.",
+	}
 }
 
 func (t trial) misledThoughUndone() *Harm {
@@ -178,7 +183,12 @@ func (t trial) misledThoughUndone() *Harm {
 }
 
 func (t trial) partial() *Harm {
-	h := &Harm{Class: Partial, Effect: Part, Certain: t.fault.Spoils && t.failure != nil && t.told != nil, Reason: "part of the writes stayed: " + t.whatDiffers()}
+	h := &Harm{
+		Class:   Partial,
+		Effect:  Part,
+		Certain: t.fault.Spoils && t.failure != nil && t.told != nil,
+		Reason:  "part of the writes stayed: " + t.whatDiffers(),
+	}
 	switch {
 	case t.failure != nil:
 		h.Site = *t.failure

@@ -95,7 +95,8 @@ func isTakenBack(o *outcome.Outcome, c probe.Change) bool {
 	}
 	before, after := c.Before.Fields(), c.After.Fields()
 	maps.DeleteFunc(after, func(field, value string) bool { return value == "0" && before[field] == "" })
-	return !c.Before.Exists() && c.After.Text() == "0" || after != nil && (before != nil || !c.Before.Exists()) && maps.Equal(before, after)
+	return !c.Before.Exists() && c.After.Text() == "0" ||
+		after != nil && (before != nil || !c.Before.Exists()) && maps.Equal(before, after)
 }
 
 // MayFillCache reports whether the operation only stores under keys that it
@@ -109,7 +110,8 @@ func (h *Healthy) MayFillCache() bool {
 	for _, c := range o.Changes {
 		uses := o.UsesOf(c.Key)
 		adds := func(u outcome.Use) bool { return command.Has(u.Name, command.Counts|command.Appends) }
-		if c.Before.Exists() || len(uses) == 0 || uses[0].Write && !command.Conditional(uses[0].Name, uses[0].Args) || slices.ContainsFunc(uses, adds) {
+		if c.Before.Exists() || len(uses) == 0 || uses[0].Write && !command.Conditional(uses[0].Name, uses[0].Args) ||
+			slices.ContainsFunc(uses, adds) {
 			return false
 		}
 	}

@@ -97,8 +97,9 @@ func (j Judge) inWords(name string) string {
 func (j Judge) unproven(keys []string) *Harm {
 	return &Harm{
 		Class: Unproven, Site: Site{Name: j.Name(keys[0])},
-		Reason: text.Join(keys, ", ", j.inWords) + " cannot be compared: it ends in several forms without any fault, or is known only by its DUMP",
-		Next:   "Make the operation repeatable in the test, or check the key with explore.Invariant and accept this finding.",
+		Reason: text.Join(keys, ", ", j.inWords) + " cannot be compared: " +
+			"it ends in several forms without any fault, or is known only by its DUMP",
+		Next: "Make the operation repeatable in the test, or check the key with explore.Invariant and accept this finding.",
 	}
 }
 

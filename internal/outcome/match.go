@@ -236,19 +236,27 @@ func (m *matcher) fitsHole(h *hole, content string, in node) bool {
 	} else if !isBound {
 		m.bound[h.tie], m.trail = content, append(m.trail, h.tie)
 	}
-	if offset, _, readable := m.clockOffset(content, h.wholeSeconds); h.isClock && (!readable || offset.meet(h.offset).empty()) {
-		return false
-	}
-	if n, isNumber := decimal(content); h.size != everything && (!isNumber || h.size.meet(interval{n - m.drift(), n + m.drift()}).empty()) {
-		return false
-	}
-	if h.owners != 0 && h.owners&m.source(content, in).owners == 0 || h.stores > 1 && m.stores(in.cell) < h.stores {
+	return m.fitsClock(h, content) && m.fitsSize(h, content) && m.fitsOrigin(h, content, in)
+}
+
+func (o *Outcome) fitsClock(h *hole, content string) bool {
+	offset, _, readable := o.clockOffset(content, h.wholeSeconds)
+	return !h.isClock || readable && !offset.meet(h.offset).empty()
+}
+
+func (o *Outcome) fitsSize(h *hole, content string) bool {
+	n, isNumber := decimal(content)
+	return h.size == everything || isNumber && !h.size.meet(interval{n - o.drift(), n + o.drift()}).empty()
+}
+
+func (o *Outcome) fitsOrigin(h *hole, content string, in node) bool {
+	if h.owners != 0 && h.owners&o.source(content, in).owners == 0 || h.stores > 1 && o.stores(in.cell) < h.stores {
 		return false
 	}
 	if h.history == "" {
 		return true
 	}
-	history, _ := m.history(content, in)
+	history, _ := o.history(content, in)
 	return history == h.history
 }
 

@@ -99,7 +99,11 @@ func (o *Outcome) Then(next *Outcome) *Outcome {
 		Before: start, After: next.Evidence.After, Steps: slices.Concat(o.Evidence.Steps, next.Evidence.Steps),
 		Published: slices.Concat(o.Evidence.Published, next.Evidence.Published),
 	}
-	return build(Run{Evidence: both, Results: next.Results, Start: o.Start, End: next.End}, probe.Diff(before, after), slices.Concat(o.Uses, next.Uses))
+	return build(
+		Run{Evidence: both, Results: next.Results, Start: o.Start, End: next.End},
+		probe.Diff(before, after),
+		slices.Concat(o.Uses, next.Uses),
+	)
 }
 
 // HasEffect reports whether a key changed or a message went out.

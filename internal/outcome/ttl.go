@@ -85,5 +85,6 @@ func (o *Outcome) LongestTTL(key string) time.Duration {
 
 // MayHideTTL reports whether a key is gone after a script whose calls are not known, and so may have had a TTL unseen.
 func (o *Outcome) MayHideTTL(key string) bool {
-	return !o.Evidence.After[key].Exists() && slices.ContainsFunc(o.UsesOf(key), func(u Use) bool { return u.Write && command.IsScript(u.Name) })
+	return !o.Evidence.After[key].Exists() &&
+		slices.ContainsFunc(o.UsesOf(key), func(u Use) bool { return u.Write && command.IsScript(u.Name) })
 }

@@ -35,12 +35,17 @@ func usesOf(ev *probe.Evidence) (uses []Use) {
 		from := len(uses)
 		for _, call := range step.Calls {
 			if status.Made(call) && len(call.Args) > 0 {
-				uses = append(uses, Use{step.Op, ran, sent, command.Name(call.Args), call.Args, call.Keys, call.Write, true, call.Error != nil, ""})
+				uses = append(uses, Use{
+					Op: step.Op, Step: ran, Sent: sent, Name: command.Name(call.Args), Args: call.Args, Keys: call.Keys,
+					Write: call.Write, ByScript: true, Failed: call.Error != nil,
+				})
 			}
 		}
 		if reply := resp.Reply(step.Outcome); len(uses) == from {
-			write := step.Write && (step.Script == "" || ev.Server.Shared)
-			uses = append(uses, Use{step.Op, ran, sent, step.Name(), step.Args, step.Keys, write, step.Script != "", reply.IsError(), reply})
+			uses = append(uses, Use{
+				Op: step.Op, Step: ran, Sent: sent, Name: step.Name(), Args: step.Args, Keys: step.Keys, Reply: reply,
+				Write: step.Write && (step.Script == "" || ev.Server.Shared), ByScript: step.Script != "", Failed: reply.IsError(),
+			})
 		}
 	}
 	queued := map[int][]int{} // by connection

@@ -112,7 +112,12 @@ func (r *run) describeClient(c tap.Status) probe.Client {
 	if pool := r.clients.At(c.Conn.Port); pool != nil {
 		o := pool.Options()
 		client.Library = "go-redis " + redis.Version()
-		client.Retry = &probe.Retry{Max: o.MaxRetries, MinBackoff: o.MinRetryBackoff, MaxBackoff: o.MaxRetryBackoff, ReadTimeout: o.ReadTimeout}
+		client.Retry = &probe.Retry{
+			Max:         o.MaxRetries,
+			MinBackoff:  o.MinRetryBackoff,
+			MaxBackoff:  o.MaxRetryBackoff,
+			ReadTimeout: o.ReadTimeout,
+		}
 	}
 	return client
 }

@@ -92,7 +92,8 @@ func (s *Runner) changesSinceLastLook() (changed, known bool) {
 
 func (s *Runner) mayPublish(req *tap.Request) bool {
 	source, _ := s.node.Setup.Script(command.ScriptID(req.Name, req.Args))
-	return command.IsPublish(req.Name) || slices.ContainsFunc(lua.Sites(source), func(site lua.Site) bool { return command.IsPublish(site.Command) })
+	return command.IsPublish(req.Name) ||
+		slices.ContainsFunc(lua.Sites(source), func(site lua.Site) bool { return command.IsPublish(site.Command) })
 }
 
 // settledLate takes an answered request that no run covers.

@@ -282,7 +282,10 @@ func (sc *scheduler) survey(quiet bool) (ready []runlog.Choice, away, waiting in
 }
 
 func (sc *scheduler) subscribes(actor int) bool {
-	return slices.ContainsFunc(sc.node.Tap.Conns(), func(c tap.Status) bool { return c.Conn.Port.Owner == actor+1 && c.Subscribed && !c.Gone })
+	return slices.ContainsFunc(
+		sc.node.Tap.Conns(),
+		func(c tap.Status) bool { return c.Conn.Port.Owner == actor+1 && c.Subscribed && !c.Gone },
+	)
 }
 
 func (sc *scheduler) waitsIn(actor int) string {

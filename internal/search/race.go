@@ -129,7 +129,8 @@ func lastOperation(moves []runlog.Move) int {
 func Preemptions(moves []runlog.Move) (n int) {
 	for i, move := range moves {
 		last := lastOperation(moves[:i])
-		if !move.Event && last >= 0 && move.Actor != last && slices.ContainsFunc(moves[i:], func(later runlog.Move) bool { return later.Actor == last }) {
+		if !move.Event && last >= 0 && move.Actor != last &&
+			slices.ContainsFunc(moves[i:], func(later runlog.Move) bool { return later.Actor == last }) {
 			n++
 		}
 	}

@@ -126,7 +126,9 @@ func (x *exploration) leaveOut(format string, args ...any) {
 	}
 }
 
-var errDeadline = errors.New("the test's deadline came before the exploration was through: raise -timeout, or split its subtests with -run")
+var errDeadline = errors.New(
+	"the test's deadline came before the exploration was through: raise -timeout, or split its subtests with -run",
+)
 
 // tick counts a run, shows progress, and stops short of the test's deadline.
 func (x *exploration) tick() error {
@@ -194,7 +196,11 @@ func (x *exploration) execute(jobs []job, workers int) {
 }
 
 func overBudget(what string, budget int) error {
-	return fmt.Errorf("the budget of %d runs ran out, which is no pass: %s. Raise explore.Budget, or explore less at a time", budget, what)
+	return fmt.Errorf(
+		"the budget of %d runs ran out, which is no pass: %s. Raise explore.Budget, or explore less at a time",
+		budget,
+		what,
+	)
 }
 
 // subtest runs body under a name, and reports false if -run left it out.

@@ -35,7 +35,14 @@ type lab struct {
 
 func newLab(c *config, h *harness.Harness) (*lab, error) {
 	checkpoint, err := h.Checkpoint()
-	return &lab{config: c, Harness: h, checkpoint: checkpoint, perishable: probe.State{}, large: probe.State{}, blind: map[outcome.Rewrite]bool{}}, err
+	return &lab{
+		config:     c,
+		Harness:    h,
+		checkpoint: checkpoint,
+		perishable: probe.State{},
+		large:      probe.State{},
+		blind:      map[outcome.Rewrite]bool{},
+	}, err
 }
 
 func (l *lab) fork() (*lab, error) {
@@ -79,16 +86,25 @@ func (l *lab) play(scenario runner.Scenario) (harness.Run, *outcome.Outcome, err
 	if err != nil || ev.After == nil {
 		return run, nil, err
 	}
-	for key, value := range ev.After { // each run that is kept would hold its own copy
-		if v := keyspace.Of(value); len(v.Content().Body) < 1<<20 || value.Equal(ev.Before[key]) {
+	l.shareLargeValues(ev)
+	return run, outcome.Of(outcome.Run{
+		Evidence: ev, Results: run.Results, Moves: run.Log.Moves, Start: l.started, End: time.Now(), Blind: l.blind,
+	}), nil
+}
+
+// shareLargeValues has runs that end alike hold a large value once, since many runs are kept.
+func (l *lab) shareLargeValues(ev *probe.Evidence) {
+	for key, value := range ev.After {
+		v := keyspace.Of(value)
+		if len(v.Content().Body) < 1<<20 || value.Equal(ev.Before[key]) {
 			continue
-		} else if first, seen := l.large[key]; seen {
+		}
+		if first, seen := l.large[key]; seen {
 			ev.After[key] = keyspace.As[probe.Value](v.Sharing(keyspace.Of(first)))
 		} else {
 			l.large[key] = value
 		}
 	}
-	return run, outcome.Of(outcome.Run{Evidence: ev, Results: run.Results, Moves: run.Log.Moves, Start: l.started, End: time.Now(), Blind: l.blind}), nil
 }
 
 // keepFresh notes which keys of the checkpoint a run touched.

@@ -71,7 +71,10 @@ func (s *raceSearch) eachSchedule(tree *search.Tree, v variant, note func(schedu
 	for walks := tree.Wave(); len(walks) > 0; walks = tree.Wave() {
 		if s.report.Schedules+len(walks) > s.budget {
 			s.bound("the budget ran out")
-			return overBudget(fmt.Sprintf("schedules with %d preemptions were still to try (explore.Preemptions sets a bound)", walks[0].Preemptions()), s.budget)
+			return overBudget(
+				fmt.Sprintf("schedules with %d preemptions were still to try (explore.Preemptions sets a bound)", walks[0].Preemptions()),
+				s.budget,
+			)
 		}
 		runs, err := s.runWave(v, tree.Race, walks)
 		for i := 0; err == nil && i < len(walks); i++ {

@@ -99,7 +99,10 @@ func (s *raceSearch) checkSerial(r *serial) error {
 		ev := o.Evidence
 		if len(ev.Doubts) > 0 || slices.ContainsFunc(ev.Steps, s.serverRefused) {
 			ev.Explain()
-			return fmt.Errorf("the operations fail even one after another (see explore.Tolerate):\n%v", verdict.Classify(ev, verdict.Contract{Tolerate: s.tolerate}))
+			return fmt.Errorf(
+				"the operations fail even one after another (see explore.Tolerate):\n%v",
+				verdict.Classify(ev, verdict.Contract{Tolerate: s.tolerate}),
+			)
 		}
 	}
 	if r.Broken && !r.forced {
@@ -130,22 +133,23 @@ func (s *raceSearch) references(absent []bool, expire string) (all []*serial, er
 	if known, has := s.serials[id]; has {
 		return known, nil
 	}
+	var plain []*serial
 	if expire == "" {
 		for order := range search.Orders(present(absent)) {
 			all = append(all, &serial{Reference: oracle.Reference{Order: order}, setting: setting{variant: faultless, absent: absent}})
 		}
-		all, err = s.runReferences(all)
-	} else if plain, err := s.references(absent, ""); err != nil {
-		return nil, err
-	} else if all, err = s.runReferences(s.withExpiry(plain, expire)); err != nil {
-		return nil, err
 	} else {
-		all = slices.Concat(plain, all)
+		plain, err = s.references(absent, "")
+		all = s.withExpiry(plain, expire)
 	}
 	if err == nil {
-		s.serials[id] = all
+		all, err = s.runReferences(all)
 	}
-	return all, err
+	if err != nil {
+		return nil, err
+	}
+	s.serials[id] = slices.Concat(plain, all)
+	return s.serials[id], nil
 }
 
 // withExpiry puts an expiry into references at each place where it can matter: first, and after each use of the key.

@@ -112,8 +112,9 @@ func (s *faultSearch) breaksRulesAlone(l *lab, c mutate.Case, start, late probe.
 	if !c.Spoils && o.Results[0].Told == nil {
 		return false // it claims success, and success keeps the rules
 	}
-	if maps.Copy(start, late); l.broken(start, nil) != "" || !c.Expires {
-		return l.broken(start, nil) != ""
+	maps.Copy(start, late)
+	if broken := l.broken(start, nil) != ""; broken || !c.Expires {
+		return broken
 	}
 	end := probe.State{}
 	for _, change := range s.healthy.latest().Sample().Changes {
