@@ -192,9 +192,11 @@ func TestAScriptSlowerThanTheReadTimeoutIsRepeated(t *testing.T) {
 	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
 		fx := fixture.New(t, server, fixture.ClientOptions(func(o *redis.Options) { o.ReadTimeout, o.MaxRetries = 20*time.Millisecond, 1 }))
 		// The resend needs an open connection: a busy server answers no handshake.
-		patient := fx.Client().WithTimeout(time.Minute)
-		first, second := patient.Conn(), patient.Conn()
-		require.NoError(t, errors.Join(first.Ping(t.Context()).Err(), second.Ping(t.Context()).Err(), first.Close(), second.Close()))
+		require.NoError(t, fx.Run(func(ctx context.Context, rdb *redis.Client) (any, error) {
+			patient := rdb.WithTimeout(time.Minute)
+			first, second := patient.Conn(), patient.Conn()
+			return nil, errors.Join(first.Ping(ctx).Err(), second.Ping(ctx).Err(), first.Close(), second.Close())
+		}).Err)
 
 		var ev *probe.Evidence
 		for work := 4 << 20; work < 1<<29 && (ev == nil || ev.After["a"].Int() == 1); work *= 2 { // until it is slow enough

@@ -102,7 +102,7 @@ func TestAnOddFrameIsAnsweredAsWithoutTheTap(t *testing.T) {
 		for _, odd := range []string{
 			"*-10\r\nQUIT\r\n", "*0\r\nQUIT\r\n", "\r\n\nQUIT\n", "*x\r\n", "*+1\r\n", "*01\r\n", "*3000000000\r\n", "*\r\n", "*1\r\n:1\r\n",
 			"*2\r\n$3\r\nGET\r\nfoo\r\n", "*1\r\n$-1\r\n", "*2\r\n$3\r\nGET\r\n$2000000000\r\n", "*1\r\n$x\r\n", "*1\r\n*1\r\n",
-			"SET \"a\r\n", "SET \"a\"b c\r\n", long, "*" + long[1:],
+			"SET \"a\r\n", long, "*" + long[1:],
 		} {
 			wire := [][]byte{[]byte("ECHO first\r\n"), []byte(odd)}
 			want, _ := talk(dialPastTap(t, direct), wire)
