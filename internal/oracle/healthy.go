@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/outcome"
 	"github.com/redisatom/redisatom/internal/result"
 	"github.com/redisatom/redisatom/probe"
@@ -34,16 +35,11 @@ func NewHealthy(labels *outcome.Labels, samples []*outcome.Outcome) *Healthy {
 	o := h.Sample()
 	h.writes = o.HasEffect()
 	for _, key := range o.Named() {
-		end, first := o.Evidence.After[key], -1
-		l := life{stays: end.Exists(), expires: o.LongestTTL(key) > 0 && (end.TTL() > 0 || !end.Exists())}
+		end := o.Evidence.After[key]
+		l := life{stays: end.Exists(), overwritten: isOverwritten(o, key), expires: o.LongestTTL(key) > 0 && (end.TTL() > 0 || !end.Exists())}
 		isLock := l.expires && !l.stays && !o.Evidence.Before[key].Exists()
 		for _, u := range o.UsesOf(key) {
 			h.writes = h.writes || u.Write && !u.ByScript && !isLock
-			if u.Wrote() && first < 0 {
-				first = u.Step
-			} else if u.Wrote() && u.Step > first && (command.Has(u.Name, command.Replaces) || command.IsScript(u.Name)) {
-				l.overwritten = true
-			}
 		}
 		if h.keys[labels.Of(key)] = l; l.stays && givesTTL(o, key) {
 			h.renews = append(h.renews, labels.Of(key))
@@ -55,6 +51,17 @@ func NewHealthy(labels *outcome.Labels, samples []*outcome.Outcome) *Healthy {
 		h.keys[labels.Of(c.Key)] = l
 	}
 	return h
+}
+
+// isOverwritten reports whether a later request stores another value over what an earlier one wrote.
+func isOverwritten(o *outcome.Outcome, name string) bool {
+	writes := slices.DeleteFunc(o.UsesOf(name), func(u outcome.Use) bool { return !u.Wrote() })
+	_, key := keyspace.Locate(name, -1)
+	return slices.ContainsFunc(writes, func(later outcome.Use) bool {
+		was, _ := command.Stored(writes[0].Name, writes[0].Args, key, "")
+		now, _ := command.Stored(later.Name, later.Args, key, "")
+		return later.Step > writes[0].Step && (command.Has(later.Name, command.Replaces) && now != was || command.IsScript(later.Name))
+	})
 }
 
 func givesTTL(o *outcome.Outcome, key string) bool {

@@ -37,11 +37,25 @@ func stopsAtOnce(ev *probe.Evidence) bool {
 	return true
 }
 
+// canWrite reports whether a request can make a write that the healthy run stops short of.
 func (t trial) canWrite(step probe.Step) bool {
 	script, _ := t.Evidence.Script(step)
-	return step.Write && (script.Source == "" || slices.ContainsFunc(lua.Sites(script.Source), func(site lua.Site) bool {
-		return site.Command == "" || t.Table.MayWrite(site.Command, site.Literals)
-	}))
+	if !step.Write || script.Source == "" {
+		return step.Write
+	}
+	unmade := 0
+	for _, site := range lua.Sites(script.Source) {
+		if site.Command == "" || t.Table.MayWrite(site.Command, site.Literals) {
+			unmade++
+		}
+	}
+	healthy := t.Healthy.Sample()
+	for _, u := range healthy.Uses {
+		if u.Write && healthy.Evidence.Steps[u.Sent].Script == step.Script && !command.IsScript(u.Name) {
+			unmade--
+		}
+	}
+	return unmade > 0
 }
 
 // claimsSuccess reports whether the result is the healthy one, but for data that never arrived.

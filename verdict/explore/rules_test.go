@@ -248,3 +248,10 @@ func TestAWriteThatIsMadeHitOrMissIsNoCacheFill(t *testing.T) {
 	}
 	assert.Contains(t, findingIDs(faultsOf(t, fixture.New(t), save).Findings), "misled/work-not-done")
 }
+
+func TestAValueThatIsStoredTwiceIsNoPlaceholder(t *testing.T) {
+	store := inTurn(fixture.Cmd{"SET", "doc", "v", "EX", 600}, fixture.Cmd{"SADD", "index", "doc"}, fixture.Cmd{"SET", "doc", "v", "EX", 600})
+	found := faultsOf(t, fixture.New(t), store, explore.Assume("wrong-type", "only the network fails here")).Findings
+	require.Equal(t, []string{"partial/between-requests"}, findingIDs(found))
+	assert.Equal(t, "server-lost/2-SADD", found[0].Name)
+}
