@@ -121,8 +121,9 @@ func (s *faultSearch) chooseClasses() []iter.Seq[mutate.Case] {
 	return chosen
 }
 
-// confirmations is how many more runs a harm has in which to show again.
-const confirmations = 3
+// confirmations is how many more runs a difference has in which to show again. A harm
+// that its run accounts for has more, since it may take luck, such as the order of a map.
+const confirmations, luckyConfirmations = 3, 48
 
 // try runs a case, and confirms what it shows.
 func (s *faultSearch) try(l *lab, c mutate.Case) ([]found, error) {
@@ -142,7 +143,11 @@ func (s *faultSearch) try(l *lab, c mutate.Case) ([]found, error) {
 			return nil, nil
 		}
 	}
-	for range confirmations {
+	tries, unexplained := luckyConfirmations, s.isUnexplained(first)
+	if unexplained {
+		tries = confirmations
+	}
+	for range tries {
 		again, err := s.attempt(l, c)
 		if err != nil {
 			return nil, err
@@ -155,7 +160,7 @@ func (s *faultSearch) try(l *lab, c mutate.Case) ([]found, error) {
 		s.confirm(again.harms)
 		return again.findings(), nil
 	}
-	if s.isUnexplained(first) { // it is a value that varies in a way not yet seen
+	if unexplained { // it is a value that varies in a way not yet seen
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.unconfirmed = append(s.unconfirmed, c.Name)
@@ -163,7 +168,7 @@ func (s *faultSearch) try(l *lab, c mutate.Case) ([]found, error) {
 	}
 	first.evidence.Explain()
 	return nil, fmt.Errorf("one run in %d showed harm, so the operation does not repeat itself:\n%v",
-		confirmations+1, verdictOn(first.harms[0], first.evidence, s.tolerate))
+		tries+1, verdictOn(first.harms[0], first.evidence, s.tolerate))
 }
 
 // isUnexplained reports whether a trial merely differs from the healthy runs, with nothing failed or repeated.
