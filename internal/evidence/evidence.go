@@ -94,6 +94,7 @@ func (b *builder) doubt(format string, args ...any) {
 }
 
 func (b *builder) listSteps() {
+	b.ev.Steps = slices.Grow(b.ev.Steps, len(b.log.Requests))
 	for _, req := range b.log.Requests {
 		step, reply := req.Step, resp.Reply(req.Reply)
 		if !step.Queued && step.Delivery != probe.Forbidden {

@@ -8,11 +8,14 @@ type Holder struct{ value Value }
 
 func (h Holder) held() Value { return h.value }
 
-// Of is the Value in a public one.
-func Of[P interface{ held() Value }](public P) Value { return public.held() }
-
 // Hold wraps a Value.
 func Hold(v Value) Holder { return Holder{v} }
 
-// As puts a Value in a public one, which holds nothing else. A method would move each to the heap.
+// The public type holds a Holder and nothing else, so these two convert in place. Calls of
+// methods through the type parameter would cost half as much again in a large state.
+
+// Of is the Value in a public one.
+func Of[P interface{ held() Value }](public P) Value { return *(*Value)(unsafe.Pointer(&public)) }
+
+// As puts a Value in a public one.
 func As[P interface{ held() Value }](v Value) P { return *(*P)(unsafe.Pointer(&v)) }

@@ -108,9 +108,12 @@ func (m *Mirror) State(names map[string]bool, now int64) probe.State {
 			}
 		}
 	}
-	if m.due != 0 {
-		for name, value := range state {
-			state[name] = m.at(value, now)
+	if m.due == 0 {
+		return state
+	}
+	for name, value := range state {
+		if v := keyspace.Of(value); v.Deadline() != 0 {
+			state[name] = keyspace.As[probe.Value](v.At(now))
 		}
 	}
 	return state

@@ -50,7 +50,7 @@ func (s *Runner) forward(c *tap.Conn, part, batch []*tap.Request) *loss {
 	}
 	time.Sleep(r.Pace)
 	r.noteOutsiders()
-	w := &wire{run: r, conn: c}
+	w := &wire{run: r, conn: c, debugged: c.Status().Debugging}
 	for _, req := range part {
 		w.take(&step{Request: r.resends.Describe(req, batch)})
 	}
@@ -61,10 +61,11 @@ func (s *Runner) forward(c *tap.Conn, part, batch []*tap.Request) *loss {
 // wire sends one connection's requests in as few writes as faults allow.
 type wire struct {
 	*run
-	conn   *tap.Conn
-	held   []*step
-	resent *resentWrites
-	loss   *loss
+	conn     *tap.Conn
+	held     []*step
+	resent   *resentWrites
+	loss     *loss
+	debugged bool
 }
 
 func (w *wire) take(st *step) {
@@ -83,7 +84,7 @@ func (w *wire) take(st *step) {
 			w.blocked = append(w.blocked, st.Request.Request)
 		}
 	}
-	st.debugged = w.conn.Status().Debugging
+	st.debugged = w.debugged
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.steps = append(w.steps, st)
