@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/status"
@@ -135,7 +136,7 @@ func (t *Tracker) Settled(req *Request, cached bool) {
 	defer t.mu.Unlock()
 	reply, lost := req.Reply, req.Lost()
 	if !req.Blocks {
-		req.pipeline.took = max(req.pipeline.took, sinceSent(req))
+		req.pipeline.took = max(req.pipeline.took, time.Since(req.SentAt))
 	}
 	switch {
 	case status.NoScript(reply) && !lost && req.First == nil && !cached:

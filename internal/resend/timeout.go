@@ -15,8 +15,6 @@ import (
 // Slow is below any timeout that a client would use.
 const Slow = 5 * time.Millisecond
 
-func sinceSent(req *Request) time.Duration { return time.Since(req.SentAt) }
-
 // Overtakes reports whether the same request has been waiting on another
 // connection. Its client may have given up a moment before the tap learns it.
 func (t *Tracker) Overtakes(req *Request) bool {

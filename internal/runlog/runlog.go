@@ -52,15 +52,11 @@ type Log struct {
 type Request struct {
 	probe.Step
 	Login []string // the AUTH that was in force, if any
-	Span  Span
 	// Block holds, for an EXEC, the indexes of the requests that it runs.
 	Block []int
 	// Changed is set on a resend around which a value changed, or a message went out.
 	Changed bool
 }
-
-// Span is when a request was sent and answered, by our clock.
-type Span struct{ From, To time.Time }
 
 // Command is one command that the server ran.
 type Command struct {

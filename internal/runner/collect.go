@@ -59,7 +59,7 @@ func (r *run) request(st *step) runlog.Request {
 	for _, queued := range st.Block {
 		out.Block = append(out.Block, queued.Index-1)
 	}
-	out.Keys, out.Span = r.log.Keys(out.DB, st.Name, st.Args), runlog.Span{From: st.SentAt, To: r.log.End}
+	out.Keys = r.log.Keys(out.DB, st.Name, st.Args)
 	switch {
 	case !st.Sent():
 		out.Delivery = probe.NotSent
@@ -74,7 +74,7 @@ func (r *run) request(st *step) runlog.Request {
 	default:
 		out.Delivery = probe.Answered
 	}
-	out.Reply, out.Queued, out.Login, out.Span.To = probe.Reply(st.Reply), st.Queued, st.Login, st.SentAt.Add(st.Took)
+	out.Reply, out.Queued, out.Login = probe.Reply(st.Reply), st.Queued, st.Login
 	return out
 }
 
