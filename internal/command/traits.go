@@ -79,6 +79,9 @@ func Conditional(name string, args []string) bool {
 	return strings.HasSuffix(name, "NX") || name == "SET" && (hasOption(args, "NX") || hasOption(args, "XX"))
 }
 
+// NeedsKey reports whether a Conditional command stores only if the key exists, and not only if it is absent.
+func NeedsKey(name string, args []string) bool { return name == "SET" && hasOption(args, "XX") }
+
 // Stored is the value that a command that Stores gives to a key, or for a hash to a field.
 func Stored(name string, args []string, key, field string) (value string, stores bool) {
 	from, want := 1, key

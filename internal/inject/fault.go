@@ -27,16 +27,17 @@ const (
 	DenyKey
 	OutOfMemory
 	FlushScripts
-	// Explorations make these two, which package fault does not offer.
-	Replace // keys get other values
-	Rewrite // the request gets other arguments
+	// Explorations make these, which package fault does not offer.
+	Replace   // keys get other values
+	Rewrite   // the request gets other arguments
+	Misinform // a read gets another reply: no fault, but a test of what depends on it
 )
 
 var names = map[Kind]string{
 	CloseReply: "lose the reply", ResetReply: "lose the reply to a reset", Silence: "withhold the reply",
 	Cut: "cut the connection", LoseServer: "lose the server", Write: "another client sends", Expire: "expire",
 	DenyCommand: "deny", DenyKey: "deny key", OutOfMemory: "run out of memory", FlushScripts: "flush the script cache",
-	Replace: "change a key", Rewrite: "change an argument",
+	Replace: "change a key", Rewrite: "change an argument", Misinform: "change a reply",
 }
 
 // MaxFirings bounds a fault on every occurrence, so that a retry loop ends.
@@ -65,6 +66,7 @@ type Fault struct {
 	Change func(sent []Request, read func(key string) probe.Value) probe.State
 	Edit   func(args []string) []string // for Rewrite
 	Cause  string                       // of a Replace, in words
+	Reply  string                       // for Misinform
 }
 
 // Request is what a fault can know of a request that is about to be sent.

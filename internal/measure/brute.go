@@ -190,6 +190,7 @@ func (o *Oracle) underFaults(p Program) string {
 				return !serverIsLost || sent <= at, sent != at+1 && (!serverIsLost || sent <= at)
 			}
 			end := o.run(p, func(start func(int)) { start(0) })
+			end.state = withoutLocks(p, end.state, before.state+healthy.state)
 			nothing, everything := end.state == before.state, end.state == healthy.state
 			if more = sent > at; everything && end.results[0] == healthy.results[0] || end.told[0] == Unknown && (nothing || everything) {
 				continue
@@ -201,6 +202,15 @@ func (o *Oracle) underFaults(p Program) string {
 		}
 	}
 	return ""
+}
+
+// withoutLocks drops each key that will expire, and that a healthy run creates and deletes.
+func withoutLocks(p Program, state, usual string) string {
+	return strings.Join(slices.DeleteFunc(strings.Split(state, "; "), func(entry string) bool {
+		key, _, _ := strings.Cut(entry, " ")
+		deleted := slices.ContainsFunc(p.Ops[0].Writes, func(w []string) bool { return w[0] == "DEL" && w[1] == key })
+		return deleted && !strings.HasSuffix(entry, " -0") && !strings.Contains(usual, key+" [")
+	}), "; ")
 }
 
 // inRaces runs every interleaving. One must end as a serial order does, in which those that were refused may be left out.

@@ -31,7 +31,7 @@ func (j Races) refused(o *outcome.Outcome, op int, references []candidate) bool 
 		return tx.Outcome == probe.TxAborted && ev.Steps[tx.Exec].Op == op
 	})
 	sends := func(u outcome.Use) bool { return u.Write && !u.Failed }
-	sent, wrote := j.writes(o, op, sends), len(j.writes(o, op, outcome.Use.Wrote)) > 0
+	sent := j.writes(o, op, sends)
 	meant := map[string]bool{} // the labels of the keys that it writes in some order
 	for _, r := range references {
 		serial := r.Samples[0]
@@ -42,12 +42,27 @@ func (j Races) refused(o *outcome.Outcome, op int, references []candidate) bool 
 		if len(work) == 0 || serial.Results[op].Told != nil || expired(serial.Moves) != noExpiry {
 			continue
 		}
-		didTheSame := o.Results[op].Told == nil && !aborted && !ev.Server.Shared && wrote && maps.Equal(sent, j.writes(serial, op, sends))
+		didTheSame := o.Results[op].Told == nil && !aborted && !ev.Server.Shared &&
+			j.wroteAny(o, op, serial.Changes) && maps.Equal(sent, j.writes(serial, op, sends))
 		if (didTheSame || r.SameResult(o, op) || o.SaysTheSame(serial, op)) && j.worksIn(r.Order, op, len(o.Results)) {
 			return false
 		}
 	}
 	return (aborted || len(meant) > 0 && j.metRival(o, op, meant)) && !wasOverwritten(o, op)
+}
+
+// wroteAny reports whether an operation published, or wrote one of the keys that a reference changes. A lock is none of them.
+func (j Races) wroteAny(o *outcome.Outcome, op int, changes []probe.Change) bool {
+	labels := map[string]bool{"": true}
+	for _, c := range changes {
+		labels[j.Labels.Of(c.Key)] = true
+	}
+	for w := range j.writes(o, op, outcome.Use.Wrote) {
+		if labels[w.label] {
+			return true
+		}
+	}
+	return false
 }
 
 // worksIn reports whether an operation does its work at its place in a serial order: it goes first, or leaves a change.

@@ -61,10 +61,10 @@ func (b *templateBuilder) addHole(values []string, anyLength bool) {
 	} else {
 		h.size = sizeOf(values)
 	}
-	if !h.isClock && b.samples[0].of.Moves == nil {
+	if at := b.samples[0].cell; at != nil && !h.isClock && b.samples[0].of.Moves == nil {
 		h.stores = math.MaxInt
 		for _, s := range b.samples {
-			h.stores = min(h.stores, s.of.stores(s.cell))
+			h.stores = min(h.stores, s.of.Stores(*s.cell))
 		}
 	}
 	b.finish()

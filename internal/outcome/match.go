@@ -250,7 +250,10 @@ func (o *Outcome) fitsSize(h *hole, content string) bool {
 }
 
 func (o *Outcome) fitsOrigin(h *hole, content string, in node) bool {
-	if h.owners != 0 && h.owners&o.source(content, in).owners == 0 || h.stores > 1 && o.stores(in.cell) < h.stores {
+	if h.owners != 0 && h.owners&o.source(content, in).owners == 0 {
+		return false
+	}
+	if h.stores > 1 && (in.cell == nil || o.Stores(*in.cell) < h.stores) {
 		return false
 	}
 	if h.history == "" {

@@ -26,8 +26,8 @@ type Run struct {
 	Results    []evidence.Result
 	Moves      []runlog.Move // of a race
 	Start, End time.Time     // any clock reading in it lies between these
-	// Blind marks the rewrites that are known not to build on what they read.
-	Blind map[Rewrite]bool
+	// Bases holds what experiments have shown of the values that operations store.
+	Bases map[Store]Basis
 }
 
 // Outcome is a Run that can be compared. It is safe for concurrent use.

@@ -85,23 +85,24 @@ func TestATokenIsComparedByWhoSentIt(t *testing.T) {
 }
 
 func TestCiphertextIsComparedByWhatItsWriterHadRead(t *testing.T) {
-	updates := func(n int, overlap bool, blind map[outcome.Rewrite]bool) *outcome.Outcome {
+	updates := func(n int, overlap bool, bases map[outcome.Store]outcome.Basis) *outcome.Outcome {
 		first, second := rand.Text(), rand.Text()
 		steps := []probe.Step{step(0, "GET", "k"), step(0, "SET", "k", first), step(1, "GET", "k"), step(1, "SET", "k", second)}
 		if overlap {
 			steps[1], steps[2] = steps[2], steps[1]
 		}
 		o := run(n, probe.State{"k": probe.String(second)}, nil, steps...)
-		o.Blind = blind
+		o.Bases = bases
 		return o
 	}
 	p := learn(func(n int) *outcome.Outcome { return updates(n, false, nil) })
 	assert.Empty(t, p.Compare(updates(5, false, nil), nil).Keys)
 	assert.Equal(t, []string{"k"}, p.Compare(updates(5, true, nil), nil).Keys)
 
-	second := outcome.Rewrite{Op: 1, Cell: outcome.Cell{Key: "k"}}
-	assert.Contains(t, p.Rewrites(), second)
-	blind := map[outcome.Rewrite]bool{second: true}
+	second := outcome.Store{Op: 1, Cell: outcome.Cell{Key: "k"}}
+	_, reads := p.Traced()
+	assert.Len(t, reads[second], 1)
+	blind := map[outcome.Store]outcome.Basis{second: {Fresh: true}}
 	assert.Empty(t, learn(func(n int) *outcome.Outcome { return updates(n, false, blind) }).Compare(updates(5, true, blind), nil).Keys)
 }
 

@@ -145,6 +145,8 @@ func (w *wire) fire(f *armed, st *step) {
 		w.faults.serverLost = w.faults.serverLost || f.Kind == inject.LoseServer
 	case inject.Rewrite:
 		st.Args = f.Edit(slices.Clone(st.Args))
+	case inject.Misinform:
+		st.Rewrite = func(resp.Reply) resp.Reply { return resp.Reply(f.Reply) }
 	default:
 		w.settle()
 		err = w.intervene(cmp.Or(f.Cause, f.String()), func() ([]probe.Change, error) { return w.apply(f.Fault) })

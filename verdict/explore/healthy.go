@@ -137,7 +137,7 @@ func (s *faultSearch) servesFromCache(l *lab) bool {
 		return false
 	}
 	stores := func(u outcome.Use) bool {
-		return u.Wrote() && !command.Has(u.Name, command.SetsTTL) && !command.IsScript(u.Name)
+		return u.Write && !command.Has(u.Name, command.SetsTTL) && !command.IsScript(u.Name)
 	}
 	garbled := probe.State{}
 	for _, c := range samples[0].Changes {

@@ -26,11 +26,11 @@ type lab struct {
 	checkpoint probe.State
 	// perishable holds the keys with a TTL that the operations touch. Each run gets them anew.
 	perishable probe.State
-	scratch    probe.State              // the checkpoint, to overlay for a rule
-	large      probe.State              // the first large value that each key ended with
-	blind      map[outcome.Rewrite]bool // is filled in before there are other labs, which share it
-	started    time.Time                // when the run in hand was prepared
-	table      command.Table            // of its server, once it has run something
+	scratch    probe.State                     // the checkpoint, to overlay for a rule
+	large      probe.State                     // the first large value that each key ended with
+	bases      map[outcome.Store]outcome.Basis // is filled in before there are other labs, which share it
+	started    time.Time                       // when the run in hand was prepared
+	table      command.Table                   // of its server, once it has run something
 }
 
 func newLab(c *config, h *harness.Harness) (*lab, error) {
@@ -41,7 +41,7 @@ func newLab(c *config, h *harness.Harness) (*lab, error) {
 		checkpoint: checkpoint,
 		perishable: probe.State{},
 		large:      probe.State{},
-		blind:      map[outcome.Rewrite]bool{},
+		bases:      map[outcome.Store]outcome.Basis{},
 	}, err
 }
 
@@ -54,7 +54,7 @@ func (l *lab) fork() (*lab, error) {
 	if err != nil {
 		return nil, errors.Join(err, other.Close())
 	}
-	fork.perishable, fork.blind = maps.Clone(l.perishable), l.blind
+	fork.perishable, fork.bases = maps.Clone(l.perishable), l.bases
 	return fork, nil
 }
 
@@ -88,7 +88,7 @@ func (l *lab) play(scenario runner.Scenario) (harness.Run, *outcome.Outcome, err
 	}
 	l.shareLargeValues(ev)
 	return run, outcome.Of(outcome.Run{
-		Evidence: ev, Results: run.Results, Moves: run.Log.Moves, Start: l.started, End: time.Now(), Blind: l.blind,
+		Evidence: ev, Results: run.Results, Moves: run.Log.Moves, Start: l.started, End: time.Now(), Bases: l.bases,
 	}), nil
 }
 

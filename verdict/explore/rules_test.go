@@ -5,6 +5,8 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"fmt"
+	mathrand "math/rand/v2"
 	"runtime"
 	"strconv"
 	"strings"
@@ -246,7 +248,14 @@ func TestAWriteThatIsMadeHitOrMissIsNoCacheFill(t *testing.T) {
 		rdb.Set(ctx, "plan", "paid", 0)
 		return "paid", nil
 	}
-	assert.Contains(t, findingIDs(faultsOf(t, fixture.New(t), save).Findings), "misled/work-not-done")
+	join := func(ctx context.Context, rdb *redis.Client) (any, error) {
+		rdb.SCard(ctx, "members")
+		rdb.SAdd(ctx, "members", "u1")
+		return "joined", nil
+	}
+	for _, op := range []fixture.Op{save, join} {
+		assert.Contains(t, findingIDs(faultsOf(t, fixture.New(t), op).Findings), "misled/work-not-done")
+	}
 }
 
 func TestAValueThatIsStoredTwiceIsNoPlaceholder(t *testing.T) {
@@ -254,4 +263,42 @@ func TestAValueThatIsStoredTwiceIsNoPlaceholder(t *testing.T) {
 	found := faultsOf(t, fixture.New(t), store, explore.Assume("wrong-type", "only the network fails here")).Findings
 	require.Equal(t, []string{"partial/between-requests"}, findingIDs(found))
 	assert.Equal(t, "server-lost/2-SADD", found[0].Name)
+}
+
+func TestARandomValueIsComparedByTheOtherKeyThatItIsBuiltOn(t *testing.T) {
+	ticket := func(weight int64) fixture.Op {
+		return func(ctx context.Context, rdb *redis.Client) (any, error) {
+			waiting := rdb.SCard(ctx, "waiting").Val()
+			_, err := rdb.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
+				pipe.SAdd(ctx, "waiting", "u1")
+				return pipe.Set(ctx, "delay", weight*waiting+mathrand.Int64N(100_000), 0).Err()
+			})
+			return nil, err
+		}
+	}
+	assert.NotEmpty(t, racesOf(t, nil, twice(ticket(1))).Findings)
+	assert.Empty(t, racesOf(t, nil, twice(ticket(0))).Findings)
+}
+
+func TestAnUpdateThatShowsInTheContentNeedsNoHistory(t *testing.T) {
+	store := func(ctx context.Context, rdb *redis.Client, version int) (any, error) {
+		return nil, rdb.Set(ctx, "doc", fmt.Sprintf("version %d by %s", version, rand.Text()), 0).Err()
+	}
+	next := func(ctx context.Context, rdb *redis.Client) (any, error) {
+		version := 0
+		_, _ = fmt.Sscanf(rdb.Get(ctx, "doc").Val(), "version %d", &version)
+		return store(ctx, rdb, version+1)
+	}
+	first := func(ctx context.Context, rdb *redis.Client) (any, error) { return store(ctx, rdb, 1) }
+	start := number("doc", "version 1 by nobody")
+	assert.Empty(t, racesOf(t, start, []fixture.Op{next, first}).Findings)
+	assert.NotEmpty(t, racesOf(t, start, twice(next)).Findings)
+}
+
+func TestATokenThatIsStoredTwiceIsStoredOnce(t *testing.T) {
+	store := func(ctx context.Context, rdb *redis.Client) (any, error) {
+		set := fixture.Cmd{"SET", "token", rand.Text()}
+		return inTurn(set, set)(ctx, rdb)
+	}
+	assert.Empty(t, faultsOf(t, fixture.New(t), store).Findings)
 }

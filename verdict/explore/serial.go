@@ -87,7 +87,7 @@ func (s *raceSearch) learn(l *lab) (base []*serial, err error) {
 	if silent := slices.Index(sends, false); silent >= 0 {
 		return nil, fmt.Errorf("operation %d sends no request: it must use the client that it is given, or rdb.Options().Addr", silent+1)
 	}
-	s.findBlindWrites(l, base)
+	s.findBases(l, base)
 	s.serials[fmt.Sprint(nobody, "")] = unforced(base)
 	return base, nil
 }
