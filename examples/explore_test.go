@@ -33,18 +33,19 @@ func TestExploringFindsThePartialWriteAndTheDoubleCount(t *testing.T) {
 
 	require.NoError(t, err)
 	require.Len(t, report.Findings, 2)
-	assert.Equal(t, "partial/line-2", report.Findings[0].ID)
-	assert.Equal(t, "applied-twice/EVAL-counter", report.Findings[1].ID)
-	assert.Equal(t, "2", report.Findings[1].Evidence.After["counter"].Text())
-	t.Logf("%v\n%v", report, report.Findings[0])
+	assert.Equal(t, "applied-twice/EVAL-counter/counter+ledger", report.Findings[0].ID)
+	assert.Equal(t, "2", report.Findings[0].Evidence.After["counter"].Text())
+	assert.Equal(t, "partial/line-2/LPUSH-ledger/WRONGTYPE/counter", report.Findings[1].ID)
+	require.Len(t, report.Guards, 1)
+	t.Logf("%v\n%v\n%s", report, report.Findings[1], report.Guards[0].Source)
 }
 
 func TestExploringFindsTheHashThatSlipsPastTheStringGuard(t *testing.T) {
 	report, err := explore.FindFaults(fixture.New(t), fixture.Script(guarded, ledgerKeys, "e1"))
 
 	require.NoError(t, err)
-	require.NotEmpty(t, report.Findings)
-	partial := report.Findings[0]
+	require.Len(t, report.Findings, 2)
+	partial := report.Findings[1]
 	assert.Equal(t, 5, partial.Line)
 	assert.ElementsMatch(t, []string{"wrong-type/ledger/hash", "wrong-type/ledger/set", "wrong-type/ledger/zset", "wrong-type/ledger/stream"},
 		append(partial.Also, partial.Name))

@@ -42,7 +42,7 @@ func TestReport(t *testing.T) {
 
 	matrix, err := os.ReadFile(filepath.Join(dir, "report.md"))
 	require.NoError(t, err)
-	assert.Contains(t, string(matrix), "1 HOLD, 2 ACCEPT")
+	assert.Contains(t, string(matrix), "1 accepted and 2 passed")
 	assert.FileExists(t, filepath.Join(dir, "report.html"))
 	t.Logf("\n%s", matrix)
 }

@@ -184,7 +184,11 @@ func (s Script) ID() string {
 
 // Lines splits the source where Lua counts a new line.
 func (s Script) Lines() []string {
-	return strings.Split(strings.NewReplacer("\r\n", "\n", "\n\r", "\n", "\r", "\n").Replace(s.Source), "\n")
+	source := s.Source
+	if shebang, rest, more := strings.Cut(source, "\n"); more && strings.HasPrefix(shebang, "#!") { // which Lua never sees
+		source = strings.ReplaceAll(shebang, "\r", "") + "\n" + rest
+	}
+	return strings.Split(strings.NewReplacer("\r\n", "\n", "\n\r", "\n", "\r", "\n").Replace(source), "\n")
 }
 
 // Message is something that the operation published.

@@ -94,7 +94,7 @@ func TestSnapshotReadsEveryType(t *testing.T) {
 		assert.Equal(t, map[string]string{"f": "v", "g": "w"}, state["h"].Fields())
 		assert.InDelta(t, fieldTTL, state["h"].FieldTTL("f"), float64(time.Minute))
 		assert.Zero(t, state["h"].FieldTTL("g"))
-		assert.Equal(t, `zset {"a": 0.1, "b": -inf, "c": 1e+17}`, state["z"].String())
+		assert.Equal(t, `zset {"a": 0.1, "b": -inf, "c": 100000000000000000}`, state["z"].String())
 		assert.Equal(t, "stream [1-1 f v, last id 2-0, group g at 1-1 (c), group g pending 1-1 to c x1]", state["x"].String())
 		assert.Empty(t, probe.Diff(state, mustSnapshot(t, admin)))
 	})

@@ -71,6 +71,7 @@ const (
 // Call is one redis.call or redis.pcall of a script.
 type Call struct {
 	Line    int      `json:",omitempty"` // 0 when unknown
+	Column  int      `json:",omitempty"` // set only where its line has other calls
 	Args    []string // for a call not run, only its command, if that is written in the script
 	Keys    []string `json:",omitempty"`
 	Write   bool     `json:",omitempty"` // it can change a key or publish

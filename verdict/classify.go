@@ -27,7 +27,7 @@ func Classify(ev *probe.Evidence, c Contract) Verdict {
 	}
 	defer lazy.Read(ev)()
 	f := gather(ev, c)
-	v.Retained, v.Notes, v.invariant = f.retained, f.notes(), f.invariant
+	v.Retained, v.Damaged, v.Notes, v.invariant = f.retained, f.offKeys, f.notes(), f.invariant
 	if doubts := f.doubts(); len(doubts) > 0 {
 		if f.tooManyAttempts() != "" {
 			doubts = append(doubts, f.tooManyAttempts())
@@ -44,7 +44,7 @@ func Classify(ev *probe.Evidence, c Contract) Verdict {
 	case f.uncertain() && v.Effect != Partial && v.Effect != Repeated:
 		v.Notes = append(slices.Clone(ev.Dirty), v.Notes...)
 		return v.decide(Hold, f.uncertainReason(v.Effect), advice.Caller,
-			"Keep the event's identity, and read the state before any retry, or make the operation idempotent.")
+			"Have the caller treat this error as unknown, and make the operation safe to repeat.").inProduction(advice.Look)
 	case f.stayed() && f.troubled() && !f.excusedByAfter():
 		v.Notes = append(slices.Clone(ev.Dirty), v.Notes...)
 		return v.holdOrReconcile(f)
@@ -53,7 +53,7 @@ func Classify(ev *probe.Evidence, c Contract) Verdict {
 		for i, m := range mismatches {
 			reasons[i] = m.reason
 		}
-		return v.decide(Repair, strings.Join(reasons, "; "), mismatches[0].owner, mismatches[0].next)
+		return v.decide(Repair, strings.Join(reasons, "; "), mismatches[0].owner, mismatches[0].fix)
 	case f.unresolved != nil && f.stayed() && c.Result == nil && c.After == nil && c.Invariant == nil:
 		v.Effect = Unknown
 		return v.decide(Hold, fmt.Sprintf("the reply to %s was lost, and the operation went on to write without sending it again: "+
@@ -64,16 +64,21 @@ func Classify(ev *probe.Evidence, c Contract) Verdict {
 	return v.decide(Accept, f.acceptReason(), "", "")
 }
 
-func (v Verdict) decide(kind Kind, reason, owner, next string) Verdict {
-	v.Kind, v.Reason, v.Owner, v.Next = kind, reason, owner, next
+func (v Verdict) decide(kind Kind, reason, owner, fix string) Verdict {
+	v.Kind, v.Reason, v.Owner, v.Fix, v.Next = kind, reason, owner, fix, fix
+	return v
+}
+
+func (v Verdict) inProduction(next string) Verdict {
+	v.Next = next
 	return v
 }
 
 func (v Verdict) holdOrReconcile(f *facts) Verdict {
-	reason, repair := f.damage(), f.repair()
+	reason, fix := f.damage(), f.fix()
 	plan := v.contract.Plan
 	if plan == nil {
-		return v.decide(Hold, reason, advice.ServiceTeam, advice.WithRepair(advice.Hold, repair))
+		return v.decide(Hold, reason, advice.ServiceTeam, fix).inProduction(advice.Hold)
 	}
 	var outside []string
 	for _, c := range f.retained {
@@ -90,9 +95,10 @@ func (v Verdict) holdOrReconcile(f *facts) Verdict {
 		outside = append(outside, "a repeat that undid the first run")
 	}
 	if len(outside) > 0 {
-		return v.decide(Hold, reason+"; the plan does not cover "+text.Join(outside, ", ", text.Line), advice.ServiceTeam, advice.WithRepair(advice.Hold, repair))
+		reason += "; the plan does not cover " + text.Join(outside, ", ", text.Line)
+		return v.decide(Hold, reason, advice.ServiceTeam, fix).inProduction(advice.Hold)
 	}
-	return v.decide(Reconcile, reason+"; a plan covers that", advice.DataOwner, advice.WithRepair(fmt.Sprintf(
+	return v.decide(Reconcile, reason+"; a plan covers that", advice.DataOwner, fix).inProduction(fmt.Sprintf(
 		"Apply the plan that %s approved (%s). The correction is a new write that can fail, so rehearse it.",
-		text.Line(plan.ApprovedBy), text.Line(plan.Reason)), repair))
+		text.Line(plan.ApprovedBy), text.Line(plan.Reason)))
 }

@@ -26,6 +26,7 @@ type facts struct {
 	unresolved *probe.Step // a write whose reply was lost, and which other writes followed in place of a resend
 	misled     string      // how a resend's reply differed, if the caller may have acted on it
 	offAfter   []string    // how the state differs from the contract's After
+	offKeys    []string    // and in which keys
 	invariant  string
 }
 
@@ -68,11 +69,12 @@ func (f *facts) compareAfter() {
 	for _, key := range slices.Sorted(maps.Keys(want)) {
 		if got := f.ev.After[key]; !want[key].Equal(got) {
 			f.offAfter = append(f.offAfter, fmt.Sprintf("%s is %v, not %v", keyspace.Label(key), got, want[key]))
+			f.offKeys = append(f.offKeys, key)
 		}
 	}
 	for _, c := range f.retained {
-		if _, declared := want[c.Key]; !declared {
-			f.offAfter = append(f.offAfter, "After leaves out "+c.String())
+		if _, declared := want[c.Key]; !declared && !keyspace.MatchesAny(f.contract.Ignore, c.Key, f.ev.Prefix) {
+			f.offAfter, f.offKeys = append(f.offAfter, "After leaves out "+c.String()), append(f.offKeys, c.Key)
 		}
 	}
 }

@@ -56,7 +56,7 @@ func (s scenario) run(t *testing.T, fx *fixture.Fixture) {
 
 	assert.Equal(t, s.want, outcome(v), "%v", v)
 	assert.Equal(t, outcome(v), outcome(unexplained), "Explain changed the verdict")
-	assert.Contains(t, v.String(), s.says)
+	assert.Contains(t, testkit.Unwrapped(v.String()), testkit.Unwrapped(s.says))
 	for key, want := range s.after {
 		assert.True(t, want.Equal(ev.After[key]), "%s is %v, not %v", key, ev.After[key], want)
 	}

@@ -8,18 +8,19 @@ import (
 	"github.com/redisatom/redisatom/internal/advice"
 	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/internal/lua"
 	"github.com/redisatom/redisatom/internal/result"
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
 )
 
 // mismatch is one reason for Repair.
-type mismatch struct{ reason, owner, next string }
+type mismatch struct{ reason, owner, fix string }
 
 func (f *facts) mismatches() (all []mismatch) {
-	add := func(reason, owner, next string) {
+	add := func(reason, owner, fix string) {
 		if reason != "" {
-			all = append(all, mismatch{reason, owner, next})
+			all = append(all, mismatch{reason, owner, fix})
 		}
 	}
 	author := advice.Caller
@@ -30,12 +31,13 @@ func (f *facts) mismatches() (all []mismatch) {
 	add(f.tooManyAttempts(), advice.Caller, "Bound the retry loop, and return an error when it runs out.")
 	add(f.staleRead(), advice.Caller, "Read inside each attempt, after WATCH, and write through MULTI on the watching connection.")
 	if i := slices.IndexFunc(f.failures, func(failed failure) bool { return failed.aborted }); i >= 0 {
-		add("the caller was told success, though "+f.describe(f.failures[i])+" and wrote nothing", advice.Caller, "Treat "+abortAdvice)
+		add("the caller was told success, though "+f.describe(f.failures[i])+" and wrote nothing", advice.Caller, abortAdvice)
 	}
+	add(f.savedBadly(), advice.ScriptAuthor, "Save the file as plain UTF-8 with no BOM, and with any #! line first.")
 	add(f.compileError(), advice.ScriptAuthor, "Mend the script.")
 	if f.contract.Result == nil && f.misled != "" && !f.excusedRefusal() {
 		add("the caller was misled: "+f.misled, advice.Caller,
-			"Make the resend recognise its own first run and answer alike, or declare the right answer in Contract.Result.")
+			advice.AnswerAlike+" If this answer is right, declare it in Contract.Result.")
 	}
 	add(f.wrongAnswer(), author, "Mend the code, or declare the outcome in the contract if it is meant.")
 	if f.told == nil && len(f.failures) > 0 && !f.failures[0].aborted && !f.matchesAfter() {
@@ -66,7 +68,7 @@ func (f *facts) wrongAnswer() string {
 	}
 	declared := strings.Contains(f.told.String(), c.Error) || f.ev.Err != nil && strings.Contains(f.ev.Err.Error(), c.Error)
 	switch {
-	case f.compileError() != "":
+	case f.compileError() != "", f.savedBadly() != "":
 	case c.Error == "":
 		return "the operation returned an error that the contract does not declare: " + f.told.String()
 	case !declared:
@@ -78,19 +80,27 @@ func (f *facts) wrongAnswer() string {
 // compileError is a mismatch unless the contract declares just that.
 func (f *facts) compileError() string {
 	i := slices.IndexFunc(f.failures, func(failed failure) bool { return failed.err.Compile })
-	if i < 0 || strings.Contains(f.contract.Error, "compil") {
+	if i < 0 || strings.Contains(f.contract.Error, "compil") || f.savedBadly() != "" {
 		return ""
-	}
-	if beginsWithBOM(f.ev.Steps[f.failures[i].step]) {
-		return "the script does not compile: it begins with a byte order mark (BOM)"
 	}
 	return fmt.Sprintf("the %s, at line %d", text.Line(f.failures[i].err.Message), f.failures[i].err.Line)
 }
 
-// beginsWithBOM reports whether a request was refused over the text of its script or library.
-func beginsWithBOM(step probe.Step) bool {
-	return len(step.Errors) > 0 && (step.Script != "" || step.Name() == "SCRIPT" || step.Name() == "FUNCTION") &&
-		slices.ContainsFunc(step.Args[:min(4, len(step.Args))], func(arg string) bool { return strings.HasPrefix(arg, "\ufeff") })
+// savedBadly says why the server refused a script's or a library's text, if that lies in how its file was saved.
+func (f *facts) savedBadly() string {
+	for _, step := range f.ev.Steps {
+		at, what := command.ScriptText(step.Name(), step.Args), "script"
+		if step.Name() == "FUNCTION" && command.Upper(step.Args, 1) == "LOAD" {
+			at, what = len(step.Args)-1, "library"
+		}
+		if at == 0 || len(step.Errors) == 0 || f.contract.Error != "" && strings.Contains(step.Errors[0].String(), f.contract.Error) {
+			continue
+		}
+		if cause := lua.SavedBadly(step.Args[at]); cause != "" {
+			return fmt.Sprintf("the %s cannot be loaded: %s", what, cause)
+		}
+	}
+	return ""
 }
 
 func (f *facts) tooManyAttempts() string {

@@ -15,13 +15,10 @@ import (
 
 // subject names a step in a sentence.
 func subject(step probe.Step) string {
-	switch {
-	case step.Script == "":
+	if step.Script == "" {
 		return step.String()
-	case strings.HasPrefix(step.Name(), "FCALL"):
-		return "function " + text.Word(step.Script)
 	}
-	return "script " + text.Word(step.Script[:min(7, len(step.Script))])
+	return status.ScriptName(step.Script)
 }
 
 func (f *facts) describe(failed failure) string {
@@ -44,8 +41,10 @@ func (f *facts) describe(failed failure) string {
 		return fmt.Sprintf("%s swallowed %s at line %d", subject(step), failed.err.Code, line)
 	case call != nil && call.Outcome == probe.Swallowed:
 		return fmt.Sprintf("%s went on after %s at line %d", subject(step), failed.err.Code, line)
+	case line > 0 && call != nil:
+		return fmt.Sprintf("%s stopped at %s", subject(step), text.Place(line, call.Column))
 	case line > 0:
-		return fmt.Sprintf("%s stopped at line %d", subject(step), line)
+		return fmt.Sprintf("%s stopped at line %d with %s", subject(step), line, text.Quote(failed.err.Message))
 	case step.Name() == "MULTI" && !step.Queued:
 		return "MULTI was refused, so its commands ran bare"
 	case step.Queued && step.Outcome != "":
@@ -77,21 +76,23 @@ func (f *facts) damage() string {
 	return reason
 }
 
-const abortAdvice = "a null EXEC as a conflict: try again, or return an error."
+const abortAdvice = "Treat a null EXEC as a conflict: try again, or return an error."
 
-// repair names the change to the code that keeps such writes from staying.
-func (f *facts) repair() string {
+// fix names the change to the code that keeps such writes from staying.
+func (f *facts) fix() string {
 	switch {
+	case f.savedBadly() != "":
+		return text.Sentence(f.savedBadly()) + " Save the file anew."
 	case f.repeated != nil && len(f.failures) == 0:
-		return advice.Idempotency
+		return advice.Resend(*f.repeated)
 	case len(f.failures) == 0 && f.misled != "":
-		return "make the resend recognise its own first run, and answer alike."
+		return advice.AnswerAlike
 	case len(f.failures) == 0 && f.uncertain(), len(f.failures) > 0 && f.failures[0].cut:
-		return advice.OneRequest
+		return advice.CloseGap(f.ev.Steps)
 	case len(f.failures) == 0 || f.failures[0].step < 0:
 		return advice.CheckFirst
 	case f.failures[0].aborted:
-		return "treat " + abortAdvice
+		return abortAdvice
 	}
 	failed := f.failures[0]
 	step := f.ev.Steps[failed.step]
@@ -102,10 +103,11 @@ func (f *facts) repair() string {
 		name, keys = "", nil
 	}
 	where := "before the first write, in one script or under WATCH"
-	if i := slices.IndexFunc(step.Calls, func(c probe.Call) bool { return c.Outcome == probe.Stayed }); i >= 0 && step.Calls[i].Line > 0 {
-		where = fmt.Sprintf("before line %d", step.Calls[i].Line)
+	first := slices.IndexFunc(step.Calls, func(c probe.Call) bool { return c.Outcome == probe.Stayed })
+	if first >= 0 && step.Calls[first].Line > 0 {
+		where = "before " + text.Place(step.Calls[first].Line, step.Calls[first].Column)
 	}
-	return fmt.Sprintf("%s %s.", precondition(name, keys, failed.err), where)
+	return text.Sentence(precondition(name, keys, failed.err) + " " + where)
 }
 
 // precondition is the check that would have caught a failure.
@@ -195,9 +197,6 @@ func (f *facts) notes() (notes []string) {
 	}
 	if f.ev.Server.Shared && slices.ContainsFunc(f.failures, func(failed failure) bool { return failed.err.Code == "NOSCRIPT" }) {
 		notes = append(notes, "On a URL server EVALSHA finds only the scripts whose text this test has sent, since no other can be checked.")
-	}
-	if slices.ContainsFunc(f.ev.Steps, beginsWithBOM) {
-		notes = append(notes, "The script begins with a byte order mark (BOM), which Lua cannot read: save it without one.")
 	}
 	return notes
 }

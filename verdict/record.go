@@ -1,6 +1,7 @@
 package verdict
 
 import (
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -42,13 +43,23 @@ func (j judged) record(t testing.TB) {
 		j.save(t, dir)
 	}
 	if t.Failed() {
+		latest.Delete(t.Name())
 		j.save(t, t.ArtifactDir())
 	} else if _, held := latest.Swap(t.Name(), j); !held {
-		t.Cleanup(func() {
-			if last, _ := latest.LoadAndDelete(t.Name()); last != nil && t.Failed() {
-				last.(judged).save(t, t.ArtifactDir())
-			}
-		})
+		t.Cleanup(func() { saveIfFailed(t) })
+	}
+}
+
+// saveIfFailed keeps a report from showing only ACCEPT for a test that failed later.
+func saveIfFailed(t testing.TB) {
+	last, _ := latest.LoadAndDelete(t.Name())
+	if last == nil || !t.Failed() {
+		return
+	}
+	failed := record.Test{TB: t, About: record.About{Failure: record.FailedLater}}
+	last.(judged).save(failed, t.ArtifactDir())
+	if dir := record.Dir(); dir != "" {
+		last.(judged).save(failed, dir)
 	}
 }
 
@@ -60,14 +71,17 @@ func (j judged) save(t testing.TB, dir string) {
 		Test: t.Name(), Order: saved.Add(1), Evidence: ev, Result: result.Render(result.Of(ev.Result, ev.Err)),
 		Verdict: record.Verdict{
 			Kind: j.Kind.String(), Effect: j.Effect.String(), Reason: j.Reason, Owner: j.Owner, Next: j.Next,
-			Replay: j.Replay, Notes: j.Notes, Retained: j.Retained,
+			Fix: j.Fix, Damaged: j.Damaged, Replay: j.Replay, Notes: j.Notes, Retained: j.Retained,
 		},
 		Contract: record.Contract{
-			Error: c.Error, After: c.After, Invariant: j.invariant, Tolerate: c.Tolerate,
+			Error: c.Error, After: c.After, Ignore: c.Ignore, Invariant: j.invariant, Tolerate: c.Tolerate,
 			MaxAttempts: c.MaxAttempts, Plan: (*record.Plan)(c.Plan),
 		},
 	}
 	_, r.Package = record.Location()
+	if test, saysMore := t.(record.Test); saysMore {
+		r.About, r.Test = test.About, strings.TrimSuffix(r.Test+"/"+test.Subtest, "/")
+	}
 	if c.Result != nil {
 		r.Contract.Result = result.Render(c.Result)
 	}

@@ -41,7 +41,8 @@ func ClassifyRetry(first, second *probe.Evidence) Verdict {
 	switch {
 	case len(again) > 0:
 		v.Effect = Repeated
-		return v.decide(Hold, "the second attempt applied again: "+text.Join(again, "; ", text.Line), advice.ServiceTeam, advice.WithRepair(advice.Hold, advice.Idempotency))
+		reason := "the second attempt applied again: " + text.Join(again, "; ", text.Line)
+		return v.decide(Hold, reason, advice.ServiceTeam, advice.Idempotency).inProduction(advice.Hold)
 	case v.Effect == Partial && slices.ContainsFunc(v.Retained, func(c probe.Change) bool { return !c.TTLOnly() }), v.Effect == Repeated:
 		return v
 	}

@@ -81,7 +81,7 @@ func TestRow3APlanMustCoverAllThatStayed(t *testing.T) {
 	announces := script(`redis.call('PUBLISH', 'news', 'x') redis.call('LPUSH', KEYS[2], 'x')`)
 	runAll(t, []scenario{
 		{name: "covered", seed: textInB, op: halfDone, contract: plan(oneInA), want: "RECONCILE partial",
-			says: "check that b is a list or absent before line 1", check: ownedBy("data owner", plan(oneInA))},
+			says: "Check that b is a list or absent before line 1", check: ownedBy("data owner", plan(oneInA))},
 		{name: "a covered repeat", op: incrA, faults: lost, contract: plan(probe.State{"a": str("2")}), want: "RECONCILE repeated"},
 		{name: "another value", seed: textInB, op: halfDone, contract: plan(probe.State{"a": str("2")}), want: "HOLD partial", says: `does not cover a as string "1"`},
 		{name: "another key", seed: textInB, op: halfDone, contract: plan(probe.State{"c": str("1")}), want: "HOLD partial"},
@@ -186,4 +186,15 @@ func TestAContractThatMakesNoSenseIsRefused(t *testing.T) {
 	assert.ErrorContains(t, verdict.Classify(nil, verdict.Contract{}).Err, "no evidence")
 	assert.Equal(t, verdict.Hold, verdict.Classify(&probe.Evidence{}, verdict.Contract{}).Kind)
 	assert.Equal(t, "NO VERDICT", verdict.Verdict{}.Kind.String())
+}
+
+func TestIgnoreLetsOtherKeysChangeBesideAfter(t *testing.T) {
+	ev := fixture.New(t).Run(fixture.Multi(cmd{"SET", "doc", "v"}, cmd{"INCR", "stats:1"}))
+	kind := func(doc string, ignore ...string) verdict.Kind {
+		return verdict.Classify(ev, verdict.Contract{After: probe.State{"doc": probe.String(doc)}, Ignore: ignore}).Kind
+	}
+	assert.Equal(t, verdict.Accept, kind("v", "stats:*"))
+	assert.Equal(t, verdict.Repair, kind("v", "stats"))
+	assert.Equal(t, verdict.Repair, kind("other", "*"), "a key of After is never ignored")
+	assert.ErrorContains(t, verdict.Classify(ev, verdict.Contract{Ignore: []string{"*"}}).Err, "Ignore and no After")
 }

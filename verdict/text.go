@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/redisatom/redisatom/internal/advice"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/lazy"
 	"github.com/redisatom/redisatom/internal/result"
@@ -16,11 +15,11 @@ import (
 	"github.com/redisatom/redisatom/probe"
 )
 
-// String is the failure text: the verdict, what the caller saw, each request
-// and call, the keys, and what to do. Scripts show their lines once the
-// evidence has been explained; see probe.Evidence.Explain.
+// String is the failure text: what went wrong and what to change, then what the
+// caller saw, each request and call, and the keys. Scripts show their lines once
+// the evidence has been explained; see probe.Evidence.Explain.
 func (v Verdict) String() string {
-	headline := v.Kind.String() + ": " + text.Line(v.Reason) + "\n"
+	headline := text.Paragraph(v.Kind.String()+": "+text.Line(v.Reason), "    ")
 	ev := v.Evidence
 	if ev == nil || len(ev.Steps) == 0 {
 		return headline
@@ -31,16 +30,38 @@ func (v Verdict) String() string {
 		trace = schedule(ev)
 	}
 	var blocks []string
-	for _, rows := range [][][]string{v.summary(), trace, v.keys(), v.nextSteps()} {
+	for _, rows := range [][][]string{v.summary(), trace, v.keys(), v.footnotes()} {
 		if len(rows) > 0 {
 			blocks = append(blocks, text.Columns("  ", rows))
 		}
 	}
-	return headline + strings.Join(blocks, "\n")
+	out := headline + strings.Join(blocks, "\n")
+	if v.Replay != "" { // never wrapped, so that it can be copied
+		out += "  replay  " + text.Line(v.Replay) + "\n"
+	}
+	return out
+}
+
+// mostRows bounds each part of a failure text.
+const mostRows = 24
+
+// fold keeps the rows of a long table that rank highest. Each gap is a row of so many cells.
+func fold(n, cells int, row func(i int) []string, rank func(i int) text.Rank) (kept [][]string) {
+	for i, skipped := range text.Choose(n, mostRows, rank) {
+		if skipped > 0 {
+			kept = append(kept, append(make([]string, cells-1), fmt.Sprintf("... %d more", skipped)))
+		} else {
+			kept = append(kept, row(i))
+		}
+	}
+	return kept
 }
 
 func (v Verdict) summary() (rows [][]string) {
 	ev := v.Evidence
+	if v.Fix != "" {
+		rows = append(rows, []string{"fix", text.Line(v.Fix)})
+	}
 	for _, fault := range ev.Faults {
 		rows = append(rows, []string{"fault", fault.Name})
 	}
@@ -90,9 +111,7 @@ func (v Verdict) trace() (rows [][]string) {
 		rows = append(rows, []string{fmt.Sprintf("request %d", number), status.Label(step, retained), line})
 		rows = append(rows, callRows(ev, step)...)
 	}
-	return text.Fold(rows, func(row []string) bool {
-		return !slices.Contains([]string{"ran", "stayed", "not run"}, row[1])
-	}, func(n int) []string { return []string{"", "", fmt.Sprintf("... %d more", n)} })
+	return fold(len(rows), 3, func(i int) []string { return rows[i] }, func(i int) text.Rank { return status.Rank(rows[i][1]) })
 }
 
 func meanwhile(intervention probe.Intervention) string {
@@ -110,12 +129,12 @@ func brief(reply probe.Reply) string {
 }
 
 func callRows(ev *probe.Evidence, step probe.Step) (rows [][]string) {
-	row := func(line int, outcome probe.CallOutcome, what string) {
-		place := "  call"
-		if line > 0 {
-			place = fmt.Sprintf("  line %d", line)
+	row := func(call probe.Call, what string) {
+		place := "call"
+		if call.Line > 0 {
+			place = text.Place(call.Line, call.Column)
 		}
-		rows = append(rows, []string{place, string(outcome), what})
+		rows = append(rows, []string{"  " + place, string(call.Outcome), what})
 	}
 	// An error of Lua's own belongs to no call.
 	var luaError *probe.Error
@@ -125,19 +144,21 @@ func callRows(ev *probe.Evidence, step probe.Step) (rows [][]string) {
 	showLuaError := func() {
 		if script, _ := ev.Script(step); luaError != nil && luaError.Line <= len(script.Lines()) {
 			source := strings.TrimSpace(script.Lines()[luaError.Line-1])
-			row(luaError.Line, probe.Failed, text.Line(source[:min(len(source), 100)]))
+			row(probe.Call{Line: luaError.Line, Outcome: probe.Failed}, text.Clip(source, 100))
 		}
 		luaError = nil
 	}
-	for _, call := range step.Calls {
-		if call.Outcome == probe.NotRun {
-			showLuaError()
+	for i, call := range step.Calls {
+		if call.Outcome == probe.NotRun { // these come last
+			if showLuaError(); len(step.Calls)-i > 4 {
+				return append(rows, []string{"", string(probe.NotRun), text.Count(len(step.Calls)-i, "other call")})
+			}
 		}
 		what := cmp.Or(text.Command(call.Args), "(a computed command)")
 		if call.Outcome == probe.Swallowed {
 			what += " -> " + call.Error.String()
 		}
-		row(call.Line, call.Outcome, what)
+		row(call, what)
 	}
 	showLuaError()
 	return rows
@@ -168,11 +189,10 @@ func schedule(ev *probe.Evidence) [][]string {
 		row[step.Op+1] = cell
 		rows = append(rows, row)
 	}
-	return append(text.Fold(rows, func([]string) bool { return false },
-		func(n int) []string { return []string{"", fmt.Sprintf("... %d more", n)} }), results)
+	return append(fold(len(rows), 2, func(i int) []string { return rows[i] }, func(int) text.Rank { return text.Ordinary }), results)
 }
 
-// keys lists what changed, and the other keys that were named.
+// keys lists the damaged keys, the others that changed, and then the rest that were named.
 func (v Verdict) keys() (rows [][]string) {
 	ev := v.Evidence
 	if ev.After == nil {
@@ -191,23 +211,24 @@ func (v Verdict) keys() (rows [][]string) {
 		}
 	}
 	maps.DeleteFunc(names, func(key string, _ bool) bool { return !strings.HasPrefix(key, ev.Prefix) }) // it was not read
-	type entry struct {
-		key     string
-		skipped int
+	ranks := map[string]text.Rank{}
+	for key := range changes {
+		ranks[key] = text.Notable
 	}
-	var entries []entry
-	for _, key := range slices.Sorted(maps.Keys(names)) {
-		entries = append(entries, entry{key: key})
+	damaged := slices.Clone(v.Damaged)
+	for _, step := range ev.Steps {
+		damaged = append(damaged, failedKeys(step)...)
 	}
-	for _, e := range text.Fold(entries, func(e entry) bool { _, changed := changes[e.key]; return changed }, func(n int) entry { return entry{skipped: n} }) {
-		if c, changed := changes[e.key]; e.skipped > 0 {
-			rows = append(rows, []string{fmt.Sprintf("... %d more", e.skipped)})
-		} else if changed {
-			rows = append(rows, []string{keyspace.Label(e.key), keyspace.Describe(keyspace.Of(c.Before), keyspace.Of(c.After))})
-		} else {
-			rows = append(rows, []string{keyspace.Label(e.key), ev.After[e.key].String() + ", unchanged"})
+	for _, key := range damaged {
+		ranks[key] = text.Decisive
+	}
+	keys := slices.SortedFunc(maps.Keys(names), func(a, b string) int { return cmp.Or(cmp.Compare(ranks[b], ranks[a]), cmp.Compare(a, b)) })
+	rows = fold(len(keys), 1, func(i int) []string {
+		if c, changed := changes[keys[i]]; changed {
+			return []string{keyspace.Label(c.Key), keyspace.Describe(keyspace.Of(c.Before), keyspace.Of(c.After))}
 		}
-	}
+		return []string{keyspace.Label(keys[i]), ev.After[keys[i]].String() + ", unchanged"}
+	}, func(i int) text.Rank { return ranks[keys[i]] })
 	if len(ev.Published) > 0 {
 		rows = append(rows, []string{"published", text.Join(ev.Published, "; ", func(m probe.Message) string {
 			return text.Quote(m.Payload) + " on " + text.Word(m.Channel)
@@ -216,20 +237,23 @@ func (v Verdict) keys() (rows [][]string) {
 	return rows
 }
 
-func (v Verdict) nextSteps() (rows [][]string) {
-	add := func(label, value string) {
-		if value != "" {
-			rows = append(rows, []string{label, text.Line(value)})
-		}
+// failedKeys names the keys of a command that failed, or of a script's call that did.
+func failedKeys(step probe.Step) []string {
+	if len(step.Errors) == 0 || status.Uncached(step) {
+		return nil
 	}
-	add("owner", v.Owner)
-	next, repair := advice.Split(v.Next)
-	add("next", next)
-	add("repair", repair)
+	if call := callOf(step, step.Errors[0]); call != nil {
+		return call.Keys
+	}
+	return step.Keys
+}
+
+func (v Verdict) footnotes() (rows [][]string) {
+	if v.Kind == Reconcile {
+		rows = append(rows, []string{"plan", text.Line(v.Next)})
+	}
 	for _, note := range v.Notes {
-		add("note", note)
+		rows = append(rows, []string{"note", text.Line(note)})
 	}
-	add("server", v.Evidence.Server.String())
-	add("replay", v.Replay)
-	return rows
+	return append(rows, []string{"server", text.Line(v.Evidence.Server.String())})
 }

@@ -83,3 +83,21 @@ func TestChecksBehaveAsTestifysDo(t *testing.T) {
 		})
 	}
 }
+
+func TestAFailureShowsTheDamagedKeyAndTheWritesFirst(t *testing.T) {
+	src := "if ARGV[1] then\n" + strings.Repeat("redis.call('DEL', 'a')\n", 60) + "end\nredis.call('SET', 'a', 1) return redis.call('INCR', 'z')"
+	ev := fixture.New(t).Run(fixture.Script(src, nil), fault.LoseReply())
+	ev.Explain()
+	v := verdict.Classify(ev, verdict.Contract{After: probe.State{"a": probe.String("1"), "z": probe.String("1")}})
+	assert.Regexp(t, `(?s)line 63:34 +stayed +INCR z\n +not run +60 other calls.*\n  z  absent -> string "2"\n  a  absent`, v.String())
+}
+
+func TestALibraryThatWasSavedBadlyIsToldWhy(t *testing.T) {
+	for want, op := range map[string]fixture.Op{
+		"the script cannot be loaded: it has a NUL byte on line 2":         fixture.Script("return 1\n\x00", nil),
+		"the script cannot be loaded: it begins with a byte order mark":    fixture.Script("\ufeffreturn 1", nil),
+		"the library cannot be loaded: its #! is on line 2 or behind a sp": fixture.Function("\n#!lua name=l\n", "f", nil),
+	} {
+		assert.Contains(t, verdict.Classify(fixture.New(t).Run(op), verdict.Contract{}).Reason, want)
+	}
+}

@@ -87,6 +87,8 @@ type Contract struct {
 	// After, if set, is how these keys end; the operation changes no other. A
 	// value with no TTL requires none.
 	After probe.State
+	// Ignore lists the keys that may change although After is set, as Redis glob patterns.
+	Ignore []string
 	// Invariant, if set, must hold of the state afterwards.
 	Invariant func(probe.State) error
 	// Tolerate lists the error codes that the code handles on purpose, such as BUSYGROUP.
@@ -113,6 +115,8 @@ func (c Contract) check() error {
 	switch p := c.Plan; {
 	case c.Result != nil && c.Error != "":
 		return errors.New("it declares both a Result and an Error, and an operation gives only one")
+	case len(c.Ignore) > 0 && c.After == nil:
+		return errors.New("it has Ignore and no After, and without After any key may change")
 	case c.MaxAttempts < 0:
 		return errors.New("its MaxAttempts is negative")
 	case p == nil:
@@ -143,8 +147,12 @@ type Verdict struct {
 	Reason string
 	// Retained lists the operation's changes that stayed.
 	Retained []probe.Change
-	// Owner is who acts: "operations", "caller", "data owner", "service team"
-	// or "script author". Next is what they do. Both are empty for Accept.
+	// Damaged names the keys that did not end as they should, where that is known.
+	Damaged []string
+	// Fix is what to change in the code or the test. It is empty for Accept.
+	Fix string
+	// Owner is who acts: "operations", "caller", "data owner", "service team" or "script author".
+	// Next is what they do: the Fix, or for Hold and Reconcile what to do if it happens in production.
 	Owner, Next string
 	Notes       []string
 	// Replay is the command that runs only this case, where one is known.

@@ -1,7 +1,14 @@
-// Package advice holds the owners and next steps that plain verdicts and findings share.
+// Package advice holds what plain verdicts and findings both say: what to change in the code, and who acts in an incident.
 package advice
 
-import "strings"
+import (
+	"slices"
+	"strings"
+
+	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/status"
+	"github.com/redisatom/redisatom/probe"
+)
 
 // The owners.
 const (
@@ -12,35 +19,70 @@ const (
 	ScriptAuthor = "script author"
 )
 
-// What to do next.
+// What an owner does if it happens in production.
 const (
-	Hold  = "Pause the source, keep the event's identity, and neither retry nor undo blindly."
-	Dirty = "Send DISCARD or UNWATCH on every path, before the connection goes back to its pool."
+	Hold = "Stop sending such requests, note which ones were affected, and check their keys before you retry or undo any."
+	Look = "Read the keys before you retry, since the request may or may not have been carried out."
 )
 
-// The repairs.
+// Changes to the code.
 const (
-	Idempotency = "give each event an idempotency key, and in one script check it, apply the event, and store the answer for a resend."
-	OneRequest  = "send these writes as one script or one MULTI block."
-	CheckFirst  = "make every check that can refuse before the first write."
+	Dirty       = "Send DISCARD or UNWATCH on every path, before the connection goes back to its pool."
+	Idempotency = "Give each request an ID. In one script, look the ID up, make the writes, and store the answer under the ID."
+	CheckFirst  = "Make every check that can refuse before the first write."
+	AnswerAlike = "Have the write store a token of this call, so that a resend can recognise its own first run and answer alike."
 )
 
 // Scope is the note on every acceptance.
 const Scope = "This holds for the script, server, inputs and state that were tested. " +
 	"It says nothing of durability, or of effects outside Redis."
 
-const repairMark = " Repair: "
+// A worker's commands, by what they do with an item.
+var (
+	reads  = strings.Fields("XREADGROUP XCLAIM XAUTOCLAIM")
+	parks  = strings.Fields("LMOVE BLMOVE RPOPLPUSH BRPOPLPUSH")
+	pops   = strings.Fields("LPOP RPOP BLPOP BRPOP LMPOP BLMPOP SPOP ZPOPMIN ZPOPMAX BZPOPMIN BZPOPMAX ZMPOP BZMPOP")
+	thenGo = " Make the work safe to repeat, and give explore.Settle the code that recovers it."
+)
 
-// Split undoes WithRepair.
-func Split(joined string) (next, repair string) {
-	next, repair, _ = strings.Cut(joined, repairMark)
-	return next, repair
+// CloseGap says how to keep an operation from stopping between its requests with some writes made.
+func CloseGap(steps []probe.Step) string {
+	switch wrote := writesOf(steps); {
+	case wrote("XACK"):
+		return "Acknowledge last: send XACK after the work's writes, or in one MULTI block with them."
+	case wrote(reads...):
+		return "The entry stays pending until XAUTOCLAIM hands it on." + thenGo
+	case wrote(parks...):
+		return "The item stays in the second list until something moves it back." + thenGo
+	case wrote(pops...):
+		return "A popped item is lost if the work stops. Move it to a second list with LMOVE, and remove it there after the work."
+	}
+	return "Send these writes as one script or one MULTI block."
 }
 
-// WithRepair puts a repair behind what to do next.
-func WithRepair(next, repair string) string {
-	if repair == "" {
-		return next
+// Resend says how to keep a request that is sent again from applying twice.
+func Resend(steps ...probe.Step) string {
+	switch wrote := writesOf(steps); {
+	case wrote(slices.Concat(reads, parks)...):
+		return "A resend takes a second item, and nobody gets the first until it is recovered." + thenGo
+	case wrote(pops...):
+		return "A resend pops a second item, and the first is lost. Move items to a second list with LMOVE, and recover them from there."
 	}
-	return next + repairMark + repair
+	return Idempotency + " Or turn the client's retries off (MaxRetries: -1), and treat a connection error as unknown."
+}
+
+// writesOf gives a test for whether any of some commands had its effect.
+func writesOf(steps []probe.Step) func(names ...string) bool {
+	wrote := map[string]bool{}
+	for _, step := range steps {
+		if status.Ran(step) && !status.Idle(step) && len(step.Errors) == 0 {
+			wrote[step.Name()] = true
+		}
+		for _, call := range step.Calls {
+			wrote[command.Name(call.Args)] = wrote[command.Name(call.Args)] || status.Made(call)
+		}
+	}
+	return func(names ...string) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return wrote[name] })
+	}
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/lazy"
 	"github.com/redisatom/redisatom/internal/resp"
-	"github.com/redisatom/redisatom/internal/result"
 	"github.com/redisatom/redisatom/internal/runlog"
 	"github.com/redisatom/redisatom/internal/status"
 	"github.com/redisatom/redisatom/internal/text"
@@ -21,21 +20,6 @@ import (
 // Replay runs instrumented copies of a run's scripts, up to a step, and returns
 // what each did by its step. It may return none.
 type Replay func(ev *probe.Evidence, last int) map[int]runlog.Copy
-
-// Result is how one operation ended, without passwords.
-type Result struct {
-	Value any
-	Err   error
-	Told  *probe.Error // Err in one form; nil for no error and for redis.Nil
-}
-
-// String is the result on one short line.
-func (r Result) String() string {
-	if r.Told != nil {
-		return "error " + r.Told.String()
-	}
-	return result.Short(result.Of(r.Value, r.Err))
-}
 
 type builder struct {
 	log    *runlog.Log

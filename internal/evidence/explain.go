@@ -73,18 +73,19 @@ func (t tracer) trace(step *probe.Step, run runlog.Copy) bool {
 		step.Calls = t.guess(step.Calls, sites, ending)
 	}
 	type place struct {
-		line int
-		name string
+		line, column int
+		name         string
 	}
 	reached := map[place]bool{}
 	for _, call := range step.Calls {
-		reached[place{call.Line, ""}], reached[place{call.Line, command.Name(call.Args)}] = true, true
+		reached[place{call.Line, call.Column, ""}], reached[place{call.Line, call.Column, command.Name(call.Args)}] = true, true
 	}
 	for _, site := range sites {
-		if reached[place{site.Line, site.Command}] || site.Command != "" && reached[place{0, site.Command}] {
+		vaguely := reached[place{site.Line, 0, site.Command}] || site.Command != "" && reached[place{0, 0, site.Command}]
+		if vaguely || reached[place{site.Line, site.Column, site.Command}] {
 			continue
 		}
-		call := probe.Call{Line: site.Line, Outcome: probe.NotRun}
+		call := probe.Call{Line: site.Line, Column: site.Column, Outcome: probe.NotRun}
 		if site.Command != "" {
 			call.Args = []string{site.Command}
 		}
@@ -116,7 +117,7 @@ func (t tracer) merge(real []probe.Call, copied []runlog.CopyCall, ending *probe
 		if c.Name != "" {
 			call, real = real[0], real[1:]
 		}
-		call.Line = c.Line
+		call.Line, call.Column = c.Line, c.Column
 		switch {
 		case c.Failure != "":
 			failure := probe.ParseError(strings.TrimPrefix(luaPrefix.ReplaceAllString(c.Failure, ""), "-"))
@@ -152,12 +153,14 @@ func (t tracer) guess(real []probe.Call, sites []lua.Site, ending *probe.Error) 
 			call.Outcome = probe.Stayed
 		}
 	}
-	at := slices.IndexFunc(sites, func(site lua.Site) bool { return ending != nil && site.Line == ending.Line })
-	if at < 0 {
+	sites = slices.DeleteFunc(slices.Clone(sites), func(site lua.Site) bool { return ending == nil || site.Line != ending.Line })
+	madeTheLast := func(site lua.Site) bool { return len(real) > 0 && command.Name(real[len(real)-1].Args) == site.Command }
+	switch {
+	case slices.ContainsFunc(sites, madeTheLast):
+	case len(sites) == 1:
+		real = append(real, probe.Call{Args: sites[0].Literals})
+	default:
 		return real
-	}
-	if len(real) == 0 || command.Name(real[len(real)-1].Args) != sites[at].Command {
-		real = append(real, probe.Call{Args: sites[at].Literals})
 	}
 	last := &real[len(real)-1]
 	last.Line, last.Outcome, last.Error = ending.Line, probe.Failed, ending

@@ -47,7 +47,7 @@ func (b *builder) redact() []Result {
 	inValues := slices.DeleteFunc(slices.Clone(secrets), func(s string) bool { return !repeated && len(s) < secret.Distinctive })
 	results := make([]Result, len(b.log.Results))
 	for i, r := range b.log.Results {
-		results[i] = Result{scrubValue(r.Value, inValues), scrubError(r.Err, secrets), told(ev, i, r.Err)}
+		results[i] = Result{Value: scrubValue(r.Value, inValues), Err: scrubError(r.Err, secrets), Told: told(ev, i, r.Err)}
 		if errors.As(results[i].Err, new(scrubbed)) {
 			results[i].Told = text.Rewrite(results[i].Told, func(s string) string { return secret.Scrub(s, secrets) })
 		}

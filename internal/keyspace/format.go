@@ -3,6 +3,7 @@ package keyspace
 import (
 	"fmt"
 	"math"
+	"strconv"
 	"strings"
 	"time"
 
@@ -102,11 +103,20 @@ func (v Value) render(p part) string {
 	case Hash:
 		return text.Word(p.name) + ": " + text.Quote(p.value) + v.content.Fields[p.name].suffix()
 	case ZSet:
-		return text.Quote(p.name) + ": " + p.value
+		return text.Quote(p.name) + ": " + WrittenScore(p.value)
 	case Stream:
 		return text.Line(p.name) + " " + p.value
 	}
 	return text.Quote(p.name)
+}
+
+// WrittenScore gives a score as people write one: a time or a count has no exponent.
+func WrittenScore(stored string) string {
+	score, _ := strconv.ParseFloat(stored, 64)
+	if size := math.Abs(score); size < 1e-6 || size >= 1e21 {
+		return stored
+	}
+	return strconv.FormatFloat(score, 'f', -1, 64)
 }
 
 // Describe renders a change. Of a long value it shows the part that differs.
@@ -135,6 +145,9 @@ func Describe(before, after Value) string {
 	}
 	a, had := before.parts(math.MaxInt)
 	b, has := after.parts(math.MaxInt)
+	if typ == Stream { // its groups are parts too
+		had, has = len(before.Stream().Entries), len(after.Stream().Entries)
+	}
 	out := []string{fmt.Sprintf("%s of %d%s -> %d%s", typ, had, before.expiry.suffix(), has, after.expiry.suffix())}
 	for len(a) > 0 && len(b) > 0 && a[0] == b[0] {
 		a, b = a[1:], b[1:]

@@ -1,13 +1,17 @@
 package keyspace_test
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
 
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/testkit"
+	"github.com/redisatom/redisatom/probe"
 )
 
 func TestAValueReadsBackAsItWasWritten(t *testing.T) {
@@ -39,4 +43,24 @@ func TestANameTellsItsDatabase(t *testing.T) {
 			assert.Equal(t, key, gotKey)
 		}
 	}
+}
+
+func TestAPatternMatchesWhatKEYSDoes(t *testing.T) {
+	_, conn := testkit.Node(t)
+	keys := []string{"a", "b", "ab", "aab", "a/b", "a*", "a-", "]", "^", `\`, "abab"}
+	for _, key := range keys {
+		require.NoError(t, conn.Run([]string{"SET", key, "1"}))
+	}
+	testkit.Property(t, func(t *rapid.T) {
+		pattern := rapid.StringOfN(rapid.RuneFrom([]rune(`ab*?[]^-\`)), 1, 6, -1).Draw(t, "pattern")
+		matching := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !keyspace.MatchesAny([]string{pattern}, key, "") })
+		assert.ElementsMatch(t, conn.Do("KEYS", pattern).Strings(), matching)
+	})
+}
+
+func TestAScoreAndAStreamsLengthReadAsTheyWereWritten(t *testing.T) {
+	assert.Equal(t, `zset {"a": 1799073931000, "b": 1e+30}`, probe.ZSet(map[string]float64{"a": 1799073931000, "b": 1e30}).String())
+	stream := probe.Stream(probe.Entry{ID: "1-0", Fields: []string{"f", strings.Repeat("x", 60)}})
+	grouped := stream.WithGroups(probe.Group{Name: "g", LastID: "1-0"})
+	assert.Contains(t, probe.Change{Before: stream, After: grouped}.String(), "stream of 1 -> 1; added group g")
 }

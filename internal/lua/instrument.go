@@ -2,6 +2,7 @@ package lua
 
 import (
 	_ "embed"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -19,7 +20,18 @@ var prelude string
 func Instrument(src string) string {
 	ts := scan(src)
 	before, after := map[int]string{}, map[int]string{}
+	sites, callees := ts.sites()
+	shareALine := map[int]int{} // the index of each such site, by its first token
+	for n, site := range sites {
+		if site.Column > 0 {
+			shareALine[callees[n].first] = n
+		}
+	}
 	for i, t := range ts {
+		if n, shares := shareALine[i]; shares {
+			last := callees[n].last
+			before[i], after[last] = before[i]+fmt.Sprintf("__ra_at('%d:%d', ", sites[n].Line, sites[n].Column), ")"+after[last]
+		}
 		if ts.mayReachCall(i) {
 			before[i], after[i] = before[i]+"__ra_api(", ")"+after[i]
 		}
@@ -92,6 +104,7 @@ func (ts tokens) callEnd(i int) (last int) {
 // Note is what the copy says of one call.
 type Note struct {
 	Line    int
+	Column  int // see Site
 	Wrote   bool
 	Failure string   // the error's text, if it failed
 	Args    []string // only if it failed, since MONITOR may not have shown it
@@ -105,10 +118,11 @@ func ParseNote(args []string) (Note, bool) {
 	if len(args) != 2 || args[0] != "ECHO" || !strings.HasPrefix(args[1], "redisatom-call*") {
 		return Note{}, false
 	}
-	frame := resp.Reply(strings.TrimPrefix(args[1], "redisatom-call"))
-	fields := frame.Strings()
+	fields := resp.Reply(strings.TrimPrefix(args[1], "redisatom-call")).Strings()
 	if len(fields) < 3 {
 		return Note{}, false
 	}
-	return Note{Line: int(frame.Item(0).Int()), Wrote: fields[1] != "", Failure: fields[2], Args: fields[3:]}, true
+	note := Note{Wrote: fields[1] != "", Failure: fields[2], Args: fields[3:]}
+	_, _ = fmt.Sscanf(fields[0], "%d:%d", &note.Line, &note.Column) // the column may be left out
+	return note, true
 }

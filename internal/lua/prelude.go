@@ -22,10 +22,10 @@ func OneLine(src string) string {
 func WithPrelude(src, prelude string) string {
 	ts := scan(src)
 	before, after := map[int]string{}, map[int]string{}
-	_, starts := ts.sites()
-	for _, start := range starts {
-		if last := ts.callEnd(start); ts.at(start-1).text == "return" && last > 0 {
-			before[start], after[last] = "__ra_pass(", after[last]+")"
+	_, callees := ts.sites()
+	for _, c := range callees {
+		if last := ts.callEnd(c.first); ts.at(c.first-1).text == "return" && last > 0 {
+			before[c.first], after[last] = "__ra_pass(", after[last]+")"
 		}
 	}
 	return ts.rewrite(src, prelude, before, after)

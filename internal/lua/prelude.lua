@@ -2,6 +2,11 @@ local function __ra_pass(...) return ... end
 local function __ra_writes()
   return string.match(tostring(redis.pcall('INFO', 'persistence')), 'last_save:(%d+)')
 end
+local __ra_place
+local function __ra_left(...) __ra_place = nil return ... end
+local function __ra_at(place, f)
+  return function(...) __ra_place = place return __ra_left(f(...)) end
+end
 local function __ra_line()
   for level = 5, 7 do
     local _, at = pcall(error, '', level)
@@ -11,7 +16,8 @@ local function __ra_line()
   return '0'
 end
 local function __ra_run(protected, ...)
-  local line, before = __ra_line(), __ra_writes()
+  local line, before = __ra_place or __ra_line(), __ra_writes()
+  __ra_place = nil
   local ok, reply = pcall(protected and redis.pcall or redis.call, ...)
   local failure = type(reply) == 'table' and reply.err or not ok and tostring(reply)
   local note = {line, before ~= __ra_writes() and 'wrote' or '', failure or ''}

@@ -8,6 +8,7 @@ type token struct {
 	text       string
 	start, end int
 	line       int
+	column     int // in bytes, from 1
 }
 
 func (t token) isName() bool { return t.text != "" && isWord(t.text[0]) && t.text[0]-'0' > 9 }
@@ -64,11 +65,12 @@ func bodyStart(src string) int {
 
 // scan cuts Lua 5.1 into tokens. It accepts any bytes; the server judges them.
 func scan(src string) (ts tokens) {
-	line, counted := 1, 0
+	line, lineStart := 1, 0
+	counted := max(bodyStart(src)-1, 0) // the server gives Lua no more of a shebang line than its end
 	for i := bodyStart(src); i < len(src); {
 		start, c := i, src[i]
 		switch {
-		case c <= ' ':
+		case c == ' ' || '\t' <= c && c <= '\r':
 			i++
 			continue
 		case strings.HasPrefix(src[i:], "--"):
@@ -98,8 +100,10 @@ func scan(src string) (ts tokens) {
 		default:
 			i = max(longBracketEnd(src, i), i+1)
 		}
-		line, counted = line+lineBreaks(src[counted:start]), start
-		ts = append(ts, token{src[start:i], start, i, line})
+		if passed := src[counted:start]; strings.ContainsAny(passed, "\r\n") {
+			line, lineStart = line+lineBreaks(passed), counted+strings.LastIndexAny(passed, "\r\n")+1
+		}
+		ts, counted = append(ts, token{src[start:i], start, i, line, start - lineStart + 1}), start
 	}
 	return ts
 }

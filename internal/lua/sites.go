@@ -9,6 +9,7 @@ import (
 // Site is a place where a script calls Redis.
 type Site struct {
 	Line      int
+	Column    int    // 0 unless its line has other calls
 	Command   string // in capitals; empty when the script computes it
 	Protected bool   // a failure here does not stop the script
 	// Literals holds the leading arguments that are plain strings, the command first.
@@ -25,8 +26,10 @@ func Sites(src string) []Site {
 	return sites
 }
 
-// sites also gives the first token of each.
-func (ts tokens) sites() (sites []Site, starts []int) {
+// callee is the first and the last token of what a Site calls.
+type callee struct{ first, last int }
+
+func (ts tokens) sites() (sites []Site, callees []callee) {
 	meaning := map[string]string{"redis": "api", "server": "api"}
 	for i := 0; i < len(ts); i++ {
 		if before := ts.at(i - 1).text; before == "." || before == ":" {
@@ -38,9 +41,9 @@ func (ts tokens) sites() (sites []Site, starts []int) {
 		case what == "api" && next.text == "=" && ts.at(i-1).text == "local" && ts.at(i+2).text == "{" && !ts.mentionsAPI(i+2):
 			delete(meaning, ts[i].text) // the script's own table
 		case what != "api" && (next.text == "(" || next.isString()):
-			sites, starts = append(sites, ts.site(next.line, last+1, what == "pcall")), append(starts, i)
+			sites, callees = append(sites, ts.site(next.line, last+1, what == "pcall")), append(callees, callee{i, last})
 		case what != "api" && ts.at(i-1).text == "(" && ts.at(i-2).text == "pcall":
-			sites, starts = append(sites, ts.site(ts[i-1].line, last+1, true)), append(starts, i-2)
+			sites, callees = append(sites, ts.site(ts[i-1].line, last+1, true)), append(callees, callee{i - 2, i - 2})
 		case next.text != "." && next.text != "[":
 			if alias := ts.assignedTo(i); alias != "" {
 				meaning[alias] = what
@@ -48,7 +51,12 @@ func (ts tokens) sites() (sites []Site, starts []int) {
 		}
 		i = last
 	}
-	return sites, starts
+	for i := 1; i < len(sites); i++ {
+		if sites[i].Line == sites[i-1].Line {
+			sites[i-1].Column, sites[i].Column = ts[callees[i-1].first].column, ts[callees[i].first].column
+		}
+	}
+	return sites, callees
 }
 
 // mentionsAPI reports whether the API is named between the bracket at open and its match.

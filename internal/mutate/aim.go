@@ -54,6 +54,10 @@ func (p *Plan) aim(f inject.Fault, at *point) inject.Fault {
 // the test has a setup, lists the keys that the setup has made for this run.
 func (p *Plan) Attempt(c Case, start probe.State, made func() []string) *Attempt {
 	a, fault, at := &Attempt{c: c}, c.fault, c.at
+	if c.target == nil && fault.Kind == 0 {
+		a.reached = true // there is no fault
+		return a
+	}
 	if t := c.target; t != nil && at == nil && made == nil && p.Labels.Of(t.key) == t.key {
 		a.Key, a.Original, a.reached = t.key, start[t.key], true
 		a.Overlay = probe.State{t.key: c.change(a.Original)}
@@ -87,7 +91,7 @@ func (a *Attempt) Hit(ev *probe.Evidence) bool {
 	if a.c.target != nil {
 		return a.reached && (a.c.Expires || status.Named(ev.Steps)[a.Key])
 	}
-	return len(ev.Faults) > 0 || a.c.Denies && ev.Error != nil
+	return a.reached || len(ev.Faults) > 0 || a.c.Denies && ev.Error != nil
 }
 
 // locate finds the name that a target has in a run, from the requests so far, or is empty.

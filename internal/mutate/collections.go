@@ -57,12 +57,8 @@ func (k keyFaults) hashFaults() {
 			}
 		}
 		for _, bad := range spoilings(cmp.Or(before[field], after[field]), counters[field]) {
-			k.add(
-				bad.class,
-				name+"/"+bad.detail,
-				subject+" "+bad.words,
-				edit(func(fields map[string]string, field string) { fields[field] = bad.value }),
-			)
+			spoil := edit(func(fields map[string]string, field string) { fields[field] = bad.value })
+			k.add(bad.class, name+"/"+bad.detail, subject+" "+bad.words, spoil).Need = bad.need(keyspace.Hash, field)
 		}
 		if _, exists := before[field]; exists && len(before) > 1 {
 			k.add("missing", name, subject+" is missing", edit(func(fields map[string]string, field string) { delete(fields, field) }))

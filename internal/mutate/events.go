@@ -36,18 +36,18 @@ func (p *Plan) Network(yield func(Case) bool) {
 	}
 }
 
-// Expiry ends each TTL before each request after the first. Before that, an expired key is a missing one.
+// Expiry ends each TTL before each request. Before the first an expired key is a missing one, unless it is private.
 func (p *Plan) Expiry(yield func(Case) bool) {
 	for _, t := range p.targets {
 		if len(t.uses) == 0 || p.healthy.LongestTTL(t.key) == 0 && !p.healthy.MayHideTTL(t.key) {
 			continue
 		}
 		hasTTL, uses := p.healthy.Evidence.Before[t.key].TTL() > 0, t.uses
-		for _, at := range p.points[1:] {
+		for _, at := range p.points {
 			for ; len(uses) > 0 && uses[0].Step < at.step; uses = uses[1:] {
 				hasTTL = p.leavesTTL(uses[0], t, hasTTL)
 			}
-			if !hasTTL || at.probe().Queued || at.Name == "MULTI" || at.Name == "UNWATCH" {
+			if !hasTTL || at.probe().Queued || at.index > 0 && at.Name == "MULTI" || at.Name == "UNWATCH" || at.index == 0 && !p.Private(t.key) {
 				continue
 			}
 			if !yield(Case{

@@ -24,6 +24,10 @@ type Case struct {
 	Typed   bool // its key has the wrong type for a command that cares
 	// Denies is set for an ACL fault, which the server may enforce without saying so.
 	Denies bool
+	// BadData is set when it takes a key or an argument that is not as the code leaves it.
+	BadData bool
+	// Need is what a check would have to require to refuse that, if a check can.
+	Need *Need
 
 	fault  inject.Fault
 	at     *point // the request that it is aimed at, if any
@@ -31,11 +35,32 @@ type Case struct {
 	change func(probe.Value) probe.Value
 }
 
+// Need is what a key, a field or an argument must be.
+type Need struct {
+	Type  string // of a key that exists
+	Form  Form   // of its content, or of the argument
+	Field string
+	Arg   int // from 1; 0 for a key
+}
+
+// Form is a kind of content.
+type Form int
+
+// The forms.
+const (
+	Present Form = iota + 1
+	Number
+	Integer
+	Positive
+)
+
 // Plan holds what is known of an operation.
 type Plan struct {
 	Labels *outcome.Labels
 	Name   func(key string) string // a key as a part of a subtest's name
 	Table  command.Table
+	// Private reports whether only the code under test writes a key.
+	Private func(key string) bool
 	// LeaveOut is told of what cannot be tried.
 	LeaveOut func(format string, args ...any)
 

@@ -34,6 +34,7 @@ func newPlan(t *testing.T) *mutate.Plan {
 	labels, samples := &outcome.Labels{}, []*outcome.Outcome{healthy(), healthy()}
 	labels.Learn(samples...)
 	p := &mutate.Plan{Labels: labels, Name: func(key string) string { return text.Slug(labels.Of(key)) }, LeaveOut: t.Errorf}
+	p.Private = func(string) bool { return false }
 	p.Learn(samples)
 	return p
 }

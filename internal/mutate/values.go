@@ -40,7 +40,7 @@ func (p *Plan) keyFaults(t *target, all map[string][]*Case) keyFaults {
 // that the fault is one thing.
 func (k keyFaults) add(class, detail, words string, change func(probe.Value) probe.Value) *Case {
 	c := &Case{
-		Name: strings.TrimSuffix(class+"/"+k.name+"/"+detail, "/"), Words: words, Spoils: true, target: k.target,
+		Name: strings.TrimSuffix(class+"/"+k.name+"/"+detail, "/"), Words: words, Spoils: true, BadData: true, target: k.target,
 		change: func(original probe.Value) probe.Value {
 			spoilt, ttl := change(original), original.TTL()
 			if !original.Exists() {
@@ -62,6 +62,10 @@ func (k keyFaults) label() string { return k.Plan.label(k.target) }
 func (p *Plan) Values(yield func(Case) bool) {
 	all := map[string][]*Case{}
 	for _, t := range p.targets {
+		if p.Private(t.key) {
+			p.LeaveOut("bad data in %s, which is private", p.label(t))
+			continue
+		}
 		k := p.keyFaults(t, all)
 		k.wrongTypes()
 		if !yieldAll(all["wrong-type"], yield) { // before the rest is built, since that may be past any budget
@@ -182,8 +186,11 @@ func (k keyFaults) wrongTypes() {
 	typed := k.usedBy(func(u outcome.Use) bool { return command.TypeOf(u.Name) != "" })
 	for _, stranger := range strangers {
 		if stranger.Type() != k.kind() {
-			k.add("wrong-type", stranger.Type(), fmt.Sprintf("%s holds a %s", k.label(), stranger.Type()),
-				func(probe.Value) probe.Value { return stranger }).Typed = typed
+			words := fmt.Sprintf("%s holds a %s", k.label(), stranger.Type())
+			c := k.add("wrong-type", stranger.Type(), words, func(probe.Value) probe.Value { return stranger })
+			if c.Typed = typed; k.kind() != "" {
+				c.Need = &Need{Type: k.kind()}
+			}
 		}
 	}
 }
@@ -194,18 +201,15 @@ func (k keyFaults) stringFaults() {
 		counter = k.uses[i].Name
 	}
 	if k.usedBy(func(u outcome.Use) bool { return strings.HasPrefix(u.Name, "PF") }) {
-		k.add(
-			"malformed",
-			"text",
-			k.label()+" holds text in place of a HyperLogLog",
-			func(probe.Value) probe.Value { return probe.String(notANumber) },
-		)
+		words := k.label() + " holds text in place of a HyperLogLog"
+		k.add("malformed", "text", words, func(probe.Value) probe.Value { return probe.String(notANumber) })
 		return
 	}
 	if counter == "" && !k.readsValues() {
 		return
 	}
 	for _, bad := range spoilings(cmp.Or(k.before.Text(), k.after.Text()), counter) {
-		k.add(bad.class, bad.detail, k.label()+" "+bad.words, func(probe.Value) probe.Value { return probe.String(bad.value) })
+		c := k.add(bad.class, bad.detail, k.label()+" "+bad.words, func(probe.Value) probe.Value { return probe.String(bad.value) })
+		c.Need = bad.need(keyspace.String, "")
 	}
 }

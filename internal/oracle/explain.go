@@ -6,39 +6,76 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/redisatom/redisatom/internal/advice"
 	"github.com/redisatom/redisatom/internal/outcome"
 	"github.com/redisatom/redisatom/internal/runlog"
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
 )
 
-// raced describes a schedule that fits no reference by the nearest one.
-func (j Races) raced(o *outcome.Outcome, nearest candidate, broken string) *Harm {
+// raced describes a schedule that fits no reference by the nearest ones.
+func (j Races) raced(o *outcome.Outcome, candidates []candidate) *Harm {
+	nearest := candidates[0]
+	var keys []string // the same whichever of those is taken
+	for _, c := range candidates {
+		if c.distance() == nearest.distance() {
+			keys = append(keys, c.Keys...)
+		}
+	}
+	slices.Sort(keys)
+	keys = slices.Compact(keys)
+	h := &Harm{Class: Raced, Keys: keys, Details: []string{j.damage(keys)}, Fix: gapCloser(o)}
+	if len(keys) == 0 {
+		h.Details, keys = []string{"results"}, contendedKeys(o.Moves)
+	}
+	for _, key := range keys {
+		if name := j.Name(key); h.Name == "" || name < h.Name {
+			h.Name = name
+		}
+	}
+	if byResend := j.resendInRace(o, h); byResend != nil {
+		h = byResend
+	}
+	h.Reason = fmt.Sprintf("no serial order ends like this: %s, as after the order %s",
+		j.differences(o, nearest), OrderInWords(nearest.Order))
+	return h
+}
+
+// resendInRace is the harm of a schedule in which a resend did what needs no other operation, or nil.
+func (j Races) resendInRace(o *outcome.Outcome, h *Harm) *Harm {
+	steps := o.Evidence.Steps
+	if at := slices.IndexFunc(steps, func(step probe.Step) bool { return step.Repeated }); at >= 0 {
+		var keys []string
+		for _, u := range o.Uses {
+			if u.Step == at && u.Wrote() {
+				keys = append(keys, written(u)...)
+			}
+		}
+		return j.appliedTwice(o, at, keys)
+	}
+	if at := answeredAnew(steps); at >= 0 {
+		return &Harm{Class: Misled, Site: *j.stepSite(o.Evidence, steps[at]), Details: h.Details, Keys: h.Keys, Fix: advice.AnswerAlike}
+	}
+	return nil
+}
+
+func (j Races) differences(o *outcome.Outcome, nearest candidate) string {
 	serial := nearest.Samples[0]
-	var lost []string
+	var all []string
 	for _, key := range nearest.Keys {
 		if _, isChannel := outcome.Channel(key); isChannel {
-			lost = append(lost, j.inWords(key)+" differ in their number, order or content")
+			all = append(all, j.inWords(key)+" differ in their number, order or content")
+		} else if nearest.Varies(key) {
+			all = append(all, fmt.Sprintf("%s is %s, which does not come from the same writes as %s",
+				j.inWords(key), j.valueIn(o, key), j.valueIn(serial, key)))
 		} else {
-			lost = append(lost, fmt.Sprintf("%s is %s, not %s", j.inWords(key), j.valueIn(o, key), j.valueIn(serial, key)))
+			all = append(all, fmt.Sprintf("%s is %s, not %s", j.inWords(key), j.valueIn(o, key), j.valueIn(serial, key)))
 		}
 	}
 	for _, op := range nearest.Results {
-		lost = append(lost, fmt.Sprintf("operation %d returned %v, not %v", op+1, o.Results[op], serial.Results[op]))
+		all = append(all, fmt.Sprintf("operation %d returned %v, not %v", op+1, o.Results[op], serial.Results[op]))
 	}
-	h := &Harm{Class: Raced, Next: gapCloser(o), Reason: fmt.Sprintf("no serial order ends like this: %s, as after the order %s",
-		text.Join(lost, "; ", text.Line), OrderInWords(nearest.Order))}
-	if !nearest.Exact {
-		h.Reason += " (what differs in any two runs, such as a token, was compared by who sent it and what that operation had read)"
-	}
-	if broken != "" {
-		h.Reason += "; " + broken
-	}
-	// One cause has one name, whichever serial order is nearest: the first key that the operations contend for.
-	if keys := contendedKeys(o.Moves); len(keys) > 0 {
-		h.Name = j.Name(slices.Min(keys))
-	}
-	return h
+	return text.Join(all, "; ", text.Line)
 }
 
 // valueIn finds how a key ends in a run, where its name may be another.
@@ -90,15 +127,12 @@ func gapCloser(o *outcome.Outcome) string {
 		unguarded, pipelined = unguarded || bare && watching[step.Op], pipelined || bare && step.Pipelined
 	}
 	switch {
-	case slices.ContainsFunc(ev.Steps, func(step probe.Step) bool { return step.Resend && step.Write }):
-		return "Make the write safe to send twice: one script that checks an idempotency key or the holder's token, and answers a resend alike."
 	case unguarded:
 		return "WATCH guards only a MULTI block on its own connection: write with tx.TxPipelined, not with tx.Pipelined or another client."
 	case slices.ContainsFunc(ev.Transactions, func(tx probe.Transaction) bool { return tx.Outcome == probe.TxAborted }):
 		return "After WATCH aborts a transaction, read again inside the next attempt or return an error; or do it all in one script."
 	case expired(o.Moves) != noExpiry:
-		return "Compare the holder's token and write in one script, or under WATCH on the key that expires. " +
-			"If the key always outlasts the work, say so with explore.Assume on this subtest's expiry/KEY."
+		return "Compare the holder's token and write in one script, or under WATCH on the key that expires."
 	case pipelined:
 		return "A pipeline is not isolated: send its commands in MULTI (under WATCH if they rest on a read), or as one script."
 	}

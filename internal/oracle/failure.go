@@ -1,7 +1,6 @@
 package oracle
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -12,14 +11,6 @@ import (
 	"github.com/redisatom/redisatom/internal/status"
 	"github.com/redisatom/redisatom/probe"
 )
-
-func (j Judge) stepSite(step probe.Step) *Site {
-	at := &Site{Name: status.Word(step), Script: step.Script, write: step.Write}
-	if len(step.Keys) > 0 {
-		at.Name += "-" + j.Name(step.Keys[0])
-	}
-	return at
-}
 
 // firstFailure finds the first command that failed, and was neither tolerated
 // nor made up for. A failed write comes before a failed read.
@@ -36,7 +27,9 @@ func (j Judge) firstFailure(ev *probe.Evidence) *Site {
 				return later.Outcome == probe.Stayed && slices.Equal(later.Args, call.Args)
 			}
 			if traced = true; counts(*call.Error) && !slices.ContainsFunc(step.Calls[i+1:], mends) {
-				sites = append(sites, Site{fmt.Sprintf("line-%d", call.Line), step.Script, call.Line, call.Write})
+				site := j.failureSite(ev, step, &call, *call.Error)
+				site.write = call.Write
+				sites = append(sites, site)
 			}
 		}
 		carriesOn := func(later probe.Step) bool { return !later.Handshake && later.Name() != "UNWATCH" }
@@ -51,11 +44,7 @@ func (j Judge) firstFailure(ev *probe.Evidence) *Site {
 			slices.ContainsFunc(ev.Steps[at+1:], mends) {
 			continue
 		}
-		failed := j.stepSite(step)
-		if failed.Line = step.Errors[i].Line; failed.Line > 0 {
-			failed.Name = fmt.Sprintf("line-%d", failed.Line)
-		}
-		if sites = append(sites, *failed); failed.write {
+		if sites = append(sites, j.failureSite(ev, step, failedCall(step), step.Errors[i])); step.Write {
 			break
 		}
 	}
@@ -67,40 +56,49 @@ func (j Judge) firstFailure(ev *probe.Evidence) *Site {
 	return nil
 }
 
-// resendSite finds a write whose resend was answered otherwise than its first run.
-func (t trial) resendSite() *Site {
-	steps := t.Evidence.Steps
-	for _, step := range steps {
-		if step.Resend && step.Write && step.Outcome != "" && step.Outcome != steps[step.First].Outcome {
-			return t.stepSite(step)
-		}
+func failedCall(step probe.Step) *probe.Call {
+	if i := slices.IndexFunc(step.Calls, func(c probe.Call) bool { return c.Outcome == probe.Failed }); i >= 0 {
+		return &step.Calls[i]
 	}
 	return nil
 }
 
-// repeatSite finds a resend that changed something again, or else a write
-// whose reply was lost in a run that wrote more often than a healthy one.
-func (t trial) repeatSite() *Site {
-	steps := t.Evidence.Steps
-	at := slices.IndexFunc(steps, func(step probe.Step) bool { return step.Repeated })
-	if at < 0 && writeCount(t.Outcome) > writeCount(t.Healthy.Sample()) {
-		at = slices.IndexFunc(steps, func(step probe.Step) bool {
-			return step.Write && !step.Queued && step.Delivery == probe.ReplyLost && step.Runs == 1
-		})
-	}
-	if at < 0 {
-		return nil
-	}
-	return t.stepSite(steps[at])
+// answeredAnew finds a write whose resend was answered otherwise than its first run, or is -1.
+func answeredAnew(steps []probe.Step) int {
+	return slices.IndexFunc(steps, func(step probe.Step) bool {
+		return step.Resend && step.Write && step.Outcome != "" && step.Outcome != steps[step.First].Outcome
+	})
 }
 
-func writeCount(o *outcome.Outcome) (n int) {
-	for _, u := range o.Uses {
-		if u.Wrote() {
-			n++
+// repeated finds a resend that changed something again, or else a write whose
+// reply was lost in a run that went on to write more than a healthy one. It is -1 for none.
+func (t trial) repeated() int {
+	steps := t.Evidence.Steps
+	if at := slices.IndexFunc(steps, func(step probe.Step) bool { return step.Repeated }); at >= 0 {
+		return at
+	}
+	healthy, surplus, more := t.writes(t.Healthy.Sample(), 0, outcome.Use.Wrote), map[string]bool{}, 0
+	for w, n := range t.writes(t.Outcome, 0, outcome.Use.Wrote) {
+		surplus[w.label], more = surplus[w.label] || n > healthy[w], more+n
+	}
+	for _, n := range healthy {
+		more -= n
+	}
+	return slices.IndexFunc(steps, func(step probe.Step) bool {
+		rewritten := slices.ContainsFunc(step.Keys, func(key string) bool { return surplus[t.Labels.Of(key)] && slices.Contains(t.stayed, key) })
+		return step.Write && !step.Queued && step.Delivery == probe.ReplyLost && (rewritten || more > 0 && step.Runs == 1)
+	})
+}
+
+// troubled lists the requests that failed, were lost or were sent again.
+func troubled(steps []probe.Step) (all []int) {
+	for i, step := range steps {
+		failed := len(step.Errors) > 0 && !status.Uncached(step)
+		if !step.Handshake && (failed || step.Resend || step.Delivery != probe.Answered) {
+			all = append(all, i)
 		}
 	}
-	return n
+	return all
 }
 
 func (t trial) repeatsIrregularKey() bool {
@@ -170,5 +168,5 @@ func (t trial) stoppedShort(refused bool) bool {
 	builds := func(c probe.Change) bool {
 		return !c.TTLOnly() && c.After.Exists() && keyspace.Of(c.After).Len() >= keyspace.Of(c.Before).Len()
 	}
-	return refused && len(omitted) > 0 && t.value() != nil && !refuses(healthy.Results[0].Value) && slices.ContainsFunc(t.effects, builds)
+	return refused && len(omitted) > 0 && t.value() != nil && !refusing(healthy.Results[0]) && slices.ContainsFunc(t.effects, builds)
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/evidence"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/outcome"
 	"github.com/redisatom/redisatom/internal/result"
@@ -18,7 +19,8 @@ type Healthy struct {
 	*outcome.Pattern
 	keys   map[string]life // by label
 	renews []string        // the labels of the keys whose TTL it gives anew, and which may end as they began
-	writes bool            // it has an effect, or itself sends a write, beside any lock, that changes nothing
+	// written names what it changes or publishes on, and where it sends a write, beside any lock, that changes nothing.
+	written []string
 }
 
 // life is what a healthy run does with one key.
@@ -33,13 +35,15 @@ type life struct {
 func NewHealthy(labels *outcome.Labels, samples []*outcome.Outcome) *Healthy {
 	h := &Healthy{Pattern: outcome.Learn(samples...), keys: map[string]life{}}
 	o := h.Sample()
-	h.writes = o.HasEffect()
+	for _, m := range o.Evidence.Published {
+		h.written = append(h.written, outcome.ChannelName(m.Channel))
+	}
 	for _, key := range o.Named() {
 		end := o.Evidence.After[key]
 		l := life{stays: end.Exists(), overwritten: isOverwritten(o, key), expires: o.LongestTTL(key) > 0 && (end.TTL() > 0 || !end.Exists())}
 		isLock := l.expires && !l.stays && !o.Evidence.Before[key].Exists()
-		for _, u := range o.UsesOf(key) {
-			h.writes = h.writes || u.Write && !u.ByScript && !isLock
+		if !isLock && slices.ContainsFunc(o.UsesOf(key), func(u outcome.Use) bool { return u.Write && !u.ByScript }) {
+			h.written = append(h.written, key)
 		}
 		if h.keys[labels.Of(key)] = l; l.stays && givesTTL(o, key) {
 			h.renews = append(h.renews, labels.Of(key))
@@ -48,7 +52,7 @@ func NewHealthy(labels *outcome.Labels, samples []*outcome.Outcome) *Healthy {
 	for _, c := range o.Changes {
 		l := h.keys[labels.Of(c.Key)]
 		l.changed = true
-		h.keys[labels.Of(c.Key)] = l
+		h.keys[labels.Of(c.Key)], h.written = l, append(h.written, c.Key)
 	}
 	return h
 }
@@ -111,7 +115,7 @@ func isTakenBack(o *outcome.Outcome, c probe.Change) bool {
 func (h *Healthy) MayFillCache() bool {
 	o := h.Sample()
 	answer := o.Results[0]
-	if _, isFlag := answer.Value.(bool); isFlag || refuses(result.Of(answer.Value, answer.Err)) || len(o.Evidence.Published) > 0 {
+	if _, isFlag := answer.Value.(bool); isFlag || answer.Failed() || refuses(result.Of(answer.Value, answer.Err)) || len(o.Evidence.Published) > 0 {
 		return false
 	}
 	for _, c := range o.Changes {
@@ -123,6 +127,11 @@ func (h *Healthy) MayFillCache() bool {
 		}
 	}
 	return !slices.ContainsFunc(h.Samples, func(other *outcome.Outcome) bool { return !outcome.Learn(o).SameResult(other, 0) })
+}
+
+// refusing reports whether a result that nothing is declared of is a value that says no.
+func refusing(r evidence.Result) bool {
+	return r.Answer == evidence.Undeclared && r.Told == nil && refuses(result.Of(r.Value, r.Err))
 }
 
 // refuses reports whether a result is one of the values that the manual lists as a refusal.

@@ -10,12 +10,15 @@
 package oracle
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/redisatom/redisatom/internal/advice"
+	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/outcome"
 	"github.com/redisatom/redisatom/internal/text"
+	"github.com/redisatom/redisatom/probe"
 )
 
 // Class is a kind of harm. A finding's ID begins with it.
@@ -51,10 +54,15 @@ const (
 type Harm struct {
 	Class Class
 	Site
-	// Certain is set when it does not rest on a comparison with fault-free runs.
-	Certain      bool
-	Effect       Effect
-	Reason, Next string
+	// Details narrow the ID: the cause, and then the damage.
+	Details []string
+	// Keys names the damaged keys and channels.
+	Keys []string
+	// Certain is set when it does not rest on a comparison with fault-free runs, and
+	// Unexplained when the run made the same writes as those did, and still ended otherwise.
+	Certain, Unexplained bool
+	Effect               Effect
+	Reason, Fix          string
 }
 
 // Site is where in the operation a harm arose.
@@ -62,27 +70,69 @@ type Site struct {
 	Name   string
 	Script string
 	Line   int
-	write  bool // what failed there could have written
+	// Failure is set where a command or a script failed.
+	Failure *probe.Error
+
+	details []string // which script, call and error
+	write   bool     // what failed there could have written
 }
 
+// Root is the beginning of the ID, which harms with one remedy share.
+func (h Harm) Root() string { return strings.TrimSuffix(string(h.Class)+"/"+h.Name, "/") }
+
 // ID names the harm alike in every run of a test.
-func (h Harm) ID() string { return strings.TrimSuffix(string(h.Class)+"/"+h.Name, "/") }
+func (h Harm) ID() string {
+	return strings.Join(slices.Concat([]string{h.Root()}, h.details, h.Details), "/")
+}
 
 // Distrust is the harm of a run whose evidence shows nothing for certain.
-func Distrust(site string) Harm { return Harm{Class: Untrusted, Site: Site{Name: site}, Certain: true} }
+func Distrust(site string, ev *probe.Evidence) Harm {
+	return Harm{Class: Untrusted, Site: Site{Name: site}, Details: []string{gist(strings.Join(ev.Doubts, " "))}, Certain: true}
+}
 
 // Judge is what every judgement needs.
 type Judge struct {
 	Labels   *outcome.Labels
 	Name     func(key string) string // a key as a part of an ID
 	Tolerate []string
+	// BestEffort holds the patterns of the keys and channels whose writes may be lost or repeated.
+	BestEffort []string
+	Prefix     string // of a URL server's keys
+}
+
+func (j Judge) isBestEffort(name string) bool {
+	name, _ = outcome.Channel(name)
+	return keyspace.MatchesAny(j.BestEffort, name, j.Prefix)
+}
+
+// onlyBestEffort reports whether a request names keys or a channel, and only such as are best-effort.
+func (j Judge) onlyBestEffort(o *outcome.Outcome, step int) bool {
+	var names []string
+	for _, u := range o.Uses {
+		if (u.Step == step || u.Sent == step) && u.Write {
+			names = append(names, written(u)...)
+		}
+	}
+	if names == nil {
+		names = o.Evidence.Steps[step].Keys
+	}
+	return len(names) > 0 && !slices.ContainsFunc(names, func(name string) bool { return !j.isBestEffort(name) })
+}
+
+// written names the keys of a write, or its channel.
+func written(u outcome.Use) []string {
+	if command.IsPublish(u.Name) && len(u.Args) > 1 {
+		return []string{outcome.ChannelName(u.Args[1])}
+	}
+	return u.Keys
 }
 
 func dirty(o *outcome.Outcome) []Harm {
 	if len(o.Evidence.Dirty) == 0 {
 		return nil
 	}
-	return []Harm{{Class: Dirty, Certain: true, Reason: strings.Join(o.Evidence.Dirty, "; "), Next: advice.Dirty}}
+	reason := strings.Join(o.Evidence.Dirty, "; ")
+	return []Harm{{Class: Dirty, Details: []string{gist(reason)}, Certain: true, Reason: reason, Fix: advice.Dirty}}
 }
 
 // inWords names a key or a channel of a Difference.
@@ -96,10 +146,10 @@ func (j Judge) inWords(name string) string {
 // unproven is the harm for keys that neither their content nor its origin can be compared by.
 func (j Judge) unproven(keys []string) *Harm {
 	return &Harm{
-		Class: Unproven, Site: Site{Name: j.Name(keys[0])},
+		Class: Unproven, Site: Site{Name: j.Name(keys[0])}, Keys: keys, Details: []string{j.damage(keys)},
 		Reason: text.Join(keys, ", ", j.inWords) + " cannot be compared: " +
 			"it ends in several forms without any fault, or is known only by its DUMP",
-		Next: "Make the operation repeatable in the test, or check the key with explore.Invariant and accept this finding.",
+		Fix: "Make the operation repeatable in the test, or check the key with explore.Invariant and accept this finding.",
 	}
 }
 

@@ -71,7 +71,7 @@ func TestSavedRunsUnderAFault(t *testing.T) {
 			}
 			var ids []string
 			for _, h := range faults.Harms(run, oracle.Fault{Spoils: c.spoilt != "", Key: c.spoilt}) {
-				ids = append(ids, h.ID())
+				ids = append(ids, h.Root())
 			}
 			assert.Equal(t, c.want, ids)
 		})
@@ -93,7 +93,7 @@ func TestSavedSchedules(t *testing.T) {
 			harm, _, err := races.Harm(run, "")
 			require.NoError(t, err)
 			if assert.Equal(t, c.want != "", harm != nil, "%+v", harm) && harm != nil {
-				assert.Equal(t, c.want, harm.ID())
+				assert.Equal(t, c.want, harm.Root())
 			}
 		})
 	}

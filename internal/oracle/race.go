@@ -35,7 +35,7 @@ func (c candidate) distance() int { return 2*len(c.Keys) + len(c.Results) }
 // test's broke in it. near lists the references that more samples might make it fit, the nearest first.
 func (j Races) Harm(o *outcome.Outcome, broken string) (_ *Harm, near []*Reference, _ error) {
 	if len(o.Evidence.Doubts) > 0 {
-		return new(Distrust("")), nil, nil
+		return new(Distrust("", o.Evidence)), nil, nil
 	}
 	candidates, err := j.candidates(o, make([]bool, len(o.Results)))
 	if err != nil {
@@ -63,9 +63,15 @@ func (j Races) Harm(o *outcome.Outcome, broken string) (_ *Harm, near []*Referen
 	case best.distance() > 0 && len(nearest.Results) == 0 && incomparable(o, nearest.Difference):
 		return j.unproven(nearest.Keys), near, nil
 	case best.distance() > 0:
-		return j.raced(o, nearest, broken), near, nil
+		h := j.raced(o, candidates)
+		if broken != "" {
+			h.alsoBreaks(broken)
+		}
+		return h, near, nil
 	case broken != "" && (expired(o.Moves) == noExpiry || !best.Broken):
-		return &Harm{Class: Invariant, Certain: true, Reason: broken, Next: gapCloser(o)}, nil, nil
+		h := brokenRule("", broken)
+		h.Fix = gapCloser(o)
+		return &h, nil, nil
 	case len(harms) > 0:
 		return &harms[0], nil, nil
 	}
@@ -89,16 +95,29 @@ func (j Races) candidates(o *outcome.Outcome, absent []bool) (all []candidate, e
 			continue
 		}
 		c := candidate{r, r.Compare(o, func(op int) bool {
-			got, want := o.Results[op].Told, r.Samples[0].Results[op].Told
+			got, want := o.Results[op], r.Samples[0].Results[op]
 			// A lock that has expired, and one that another has taken since, are the same refusal.
-			return absent[op] || got != nil && (got.Connection || want != nil && holder != noExpiry)
+			sameRefusal := got.Failed() && want.Failed() && holder != noExpiry
+			return absent[op] || got.Uncertain() || sameRefusal || j.contendsOnlyForBestEffort(o, op) && got.Failed() == want.Failed()
 		})}
+		c.Keys = slices.DeleteFunc(c.Keys, j.isBestEffort)
 		if all = append(all, c); c.distance() == 0 {
 			return []candidate{c}, err
 		}
 	}
 	slices.SortStableFunc(all, func(a, b candidate) int { return cmp.Compare(a.distance(), b.distance()) })
 	return all, err
+}
+
+// contendsOnlyForBestEffort reports whether all that an operation can have seen of the others is best-effort writes.
+func (j Races) contendsOnlyForBestEffort(o *outcome.Outcome, op int) bool {
+	if len(j.BestEffort) == 0 {
+		return false
+	}
+	keys := slices.DeleteFunc(contendedKeys(o.Moves), func(key string) bool {
+		return !slices.ContainsFunc(o.Moves, func(m runlog.Move) bool { return m.Actor == op && (m.Global || slices.Contains(m.Reads, key)) })
+	})
+	return len(keys) > 0 && !slices.ContainsFunc(keys, func(key string) bool { return !j.isBestEffort(key) })
 }
 
 // What expired returns beside an operation.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/evidence"
 	"github.com/redisatom/redisatom/internal/outcome"
 	"github.com/redisatom/redisatom/internal/runlog"
 	"github.com/redisatom/redisatom/probe"
@@ -13,7 +14,7 @@ import (
 // quitters lists the operations that may be left out: those that were told nothing certain, and those that were refused.
 func (j Races) quitters(o *outcome.Outcome, references []candidate) (ops []int) {
 	for op, r := range o.Results {
-		if r.Told != nil && r.Told.Connection || j.refused(o, op, references) {
+		if r.Uncertain() || r.Answer != evidence.Done && j.refused(o, op, references) {
 			ops = append(ops, op)
 		}
 	}
@@ -39,10 +40,10 @@ func (j Races) refused(o *outcome.Outcome, op int, references []candidate) bool 
 		for w := range work {
 			meant[w.label] = true
 		}
-		if len(work) == 0 || serial.Results[op].Told != nil || expired(serial.Moves) != noExpiry {
+		if len(work) == 0 || serial.Results[op].Failed() || expired(serial.Moves) != noExpiry {
 			continue
 		}
-		didTheSame := o.Results[op].Told == nil && !aborted && !ev.Server.Shared &&
+		didTheSame := !o.Results[op].Failed() && !aborted && !ev.Server.Shared &&
 			j.wroteAny(o, op, serial.Changes) && maps.Equal(sent, j.writes(serial, op, sends))
 		if (didTheSame || r.SameResult(o, op) || o.SaysTheSame(serial, op)) && j.worksIn(r.Order, op, len(o.Results)) {
 			return false

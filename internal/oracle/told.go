@@ -5,17 +5,22 @@ import (
 	"strings"
 
 	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/evidence"
 	"github.com/redisatom/redisatom/internal/lua"
 	"github.com/redisatom/redisatom/probe"
 )
 
+func (t trial) writesWhenHealthy() bool {
+	return slices.ContainsFunc(t.Healthy.written, func(name string) bool { return !t.isBestEffort(name) })
+}
+
 // readerRefused reports whether an operation that sends no write when healthy said that it could not read.
 // An answer of its own counts if it gives up with that when its first request fails, unless it may stand for a write.
 func (t trial) readerRefused() bool {
-	if t.told != nil || refuses(t.value()) {
+	if t.result.Failed() || refusing(t.result) {
 		return true
 	}
-	if refuses(t.Healthy.Sample().Results[0].Value) || slices.ContainsFunc(t.Evidence.Steps, t.canWrite) {
+	if t.result.Answer == evidence.Done || refusing(t.Healthy.Sample().Results[0]) || slices.ContainsFunc(t.Evidence.Steps, t.canWrite) {
 		return false
 	}
 	down := t.Down()
@@ -39,6 +44,9 @@ func stopsAtOnce(ev *probe.Evidence) bool {
 
 // canWrite reports whether a request can make a write that the healthy run stops short of.
 func (t trial) canWrite(step probe.Step) bool {
+	if len(step.Keys) > 0 && !slices.ContainsFunc(step.Keys, func(key string) bool { return !t.isBestEffort(key) }) {
+		return false
+	}
 	script, _ := t.Evidence.Script(step)
 	if !step.Write || script.Source == "" {
 		return step.Write
@@ -58,7 +66,7 @@ func (t trial) canWrite(step probe.Step) bool {
 	return unmade > 0
 }
 
-// claimsSuccess reports whether the result is the healthy one, but for data that never arrived.
+// claimsSuccess reports whether the result is declared a success, or is the healthy one but for data that never arrived.
 func (t trial) claimsSuccess() bool {
-	return t.told == nil && !refuses(t.value()) && t.SaysTheSame(t.Healthy.Sample(), 0)
+	return t.result.Answer == evidence.Done || !refusing(t.result) && t.SaysTheSame(t.Healthy.Sample(), 0)
 }

@@ -51,6 +51,11 @@ func (p *Pattern) Traced() (stores []Store, reads map[Store][]Use) {
 	return stores, reads
 }
 
+// Varies reports whether a key has a cell that is compared by its history.
+func (p *Pattern) Varies(key string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(p.traced)), func(at Cell) bool { return at.Key == key })
+}
+
 // Shows reports whether a cell that varies has a form, and is not only bytes that all vary, as ciphertext is.
 func (p *Pattern) Shows(at Cell) bool { return p.formed[at] }
 

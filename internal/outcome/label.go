@@ -76,3 +76,10 @@ func (l *Labels) Of(name string) string {
 	}
 	return name
 }
+
+// IsFixed reports whether a key has this name in every run.
+func (l *Labels) IsFixed(name string) bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.fixed[keyOf(name)]
+}

@@ -84,6 +84,13 @@ func (o *Outcome) Beside(other *Outcome) *Outcome {
 	return &beside
 }
 
+// Answering is the Outcome of a single operation, with another meaning given to its result.
+func (o *Outcome) Answering(r evidence.Result) *Outcome {
+	other := *o
+	other.Results = []evidence.Result{r}
+	return &other
+}
+
 // Then joins two runs in a row. The results are the second's.
 func (o *Outcome) Then(next *Outcome) *Outcome {
 	before, after := probe.State{}, probe.State{}

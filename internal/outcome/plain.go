@@ -17,6 +17,12 @@ var randomLooking = regexp.MustCompile(`(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a
 // Plain replaces whatever looks like a token or a time with mark. It serves where
 // there are no runs to learn from, as for the name of a subtest, and never decides a finding.
 func Plain(s, mark string) string {
+	s = base64Like.ReplaceAllStringFunc(s, func(w string) string {
+		if isScrambled(w) {
+			return mark
+		}
+		return w
+	})
 	return randomLooking.ReplaceAllStringFunc(s, func(w string) string {
 		hex := strings.Trim(strings.ToLower(w), "0123456789abcdef") == ""
 		if strings.ContainsAny(w, "-.") || hex || len(w) >= 12 && strings.ContainsAny(w, "0123456789") || len(w) >= 20 {
@@ -24,6 +30,20 @@ func Plain(s, mark string) string {
 		}
 		return w
 	})
+}
+
+var base64Like = regexp.MustCompile(`[A-Za-z0-9+/=_-]{16,}`)
+
+// isScrambled reports whether capitals and digits follow letters more often than they do in any name.
+func isScrambled(w string) bool {
+	odd := 0
+	for i := 1; i < len(w); i++ {
+		isCapital := 'A' <= w[i] && w[i] <= 'Z'
+		if isWordByte(w[i-1]) && isWordByte(w[i]) && (isCapital || isDigit(w[i]) != isDigit(w[i-1])) {
+			odd++
+		}
+	}
+	return odd >= len(w)/4 && strings.ToLower(w) != w && strings.ToUpper(w) != w
 }
 
 // Describe renders a value with Plain. Two values that differ otherwise than

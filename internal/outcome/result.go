@@ -161,6 +161,19 @@ func isLive(t reflect.Type, hidden bool) bool {
 	return machinery(t) || t.Implements(reflect.TypeFor[redis.Scripter]())
 }
 
+// SameButForNumbers reports whether an operation's result is that of another run, but for its numbers and tokens.
+func (o *Outcome) SameButForNumbers(other *Outcome, op int) bool {
+	words := func(n node) (all []string) {
+		n.eachToken(func(token string) {
+			if !strings.ContainsAny(token, "0123456789") {
+				all = append(all, token)
+			}
+		})
+		return all
+	}
+	return slices.Equal(words(o.results()[op]), words(other.results()[op]))
+}
+
 // SaysTheSame reports whether an operation's result is that of another run, but for the data that
 // passed to or from the server, for numbers, and for what is empty. Its own words, such as a status, are then all the same.
 func (o *Outcome) SaysTheSame(other *Outcome, op int) bool {
@@ -172,7 +185,7 @@ func (o *Outcome) SaysTheSame(other *Outcome, op int) bool {
 		}
 		shared += len(words)
 	}
-	return o.Results[op].Told == nil && shared > 0
+	return !o.Results[op].Failed() && shared > 0
 }
 
 // ownWords lists, for each leaf of a result, the words that the operation neither sent nor received. An empty leaf has nil.

@@ -63,6 +63,9 @@ func (n node) eachLeaf(visit func(string)) {
 // channelMark begins the name under which a channel stands among the keys.
 const channelMark = "\x00channel "
 
+// ChannelName is the name that stands for a channel in a Difference.
+func ChannelName(channel string) string { return channelMark + channel }
+
 // Channel is the channel that a name in a Difference stands for, if any.
 func Channel(name string) (string, bool) { return strings.CutPrefix(name, channelMark) }
 
@@ -76,7 +79,7 @@ func (o *Outcome) effectTree() node {
 		messages[m.Channel] = append(messages[m.Channel], sortMembers(m.Payload))
 	}
 	for _, channel := range slices.Sorted(maps.Keys(messages)) {
-		effects = append(effects, seq(leafOf(channelMark+channel), seq(leavesOf(messages[channel])...)))
+		effects = append(effects, seq(leafOf(ChannelName(channel)), seq(leavesOf(messages[channel])...)))
 	}
 	return bagOf(effects...)
 }
@@ -169,8 +172,7 @@ func (o *Outcome) changedPairs(c probe.Change, before, after keyspace.Value) nod
 			return
 		}
 		if c.After.Type() == keyspace.ZSet { // with no exponent, as it was sent
-			score, _ := strconv.ParseFloat(value, 64)
-			value = strconv.FormatFloat(score, 'f', -1, 64)
+			value = keyspace.WrittenScore(value)
 		}
 		items = append(items, seq(leafOf(field), node{text: sortMembers(value), cell: &Cell{c.Key, field}}, ttl))
 	})

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"testing"
 
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
@@ -36,12 +37,48 @@ type Record struct {
 	Evidence *probe.Evidence
 	// Earlier is the first attempt, when Evidence was judged as its retry.
 	Earlier *probe.Evidence `json:",omitempty"`
+	About
+}
+
+// About is what a test knows of a verdict beside the verdict itself.
+type About struct {
+	// Failure says why the test failed although this verdict was as it wanted.
+	Failure     string       `json:",omitempty"`
+	Finding     *Finding     `json:",omitempty"`
+	Exploration *Exploration `json:",omitempty"`
+}
+
+// FailedLater is the Failure of a test that gave no other.
+const FailedLater = "the test failed after this verdict, on a check of its own"
+
+// Finding is set on the record of a finding.
+type Finding struct {
+	ID, Fault            string
+	Accepted             string `json:",omitempty"` // the reason
+	Declaration, GivesUp string `json:",omitempty"`
+	Guard                string `json:",omitempty"` // lines of Lua
+}
+
+// Exploration is set on the one record of a whole exploration, whose evidence is a fault-free run.
+type Exploration struct {
+	Summary    string
+	Findings   int
+	NotCovered []string `json:",omitempty"`
+}
+
+// Test is a test whose records say more, and may stand for one of its subtests.
+type Test struct {
+	testing.TB
+	About
+	Subtest string
 }
 
 // Verdict is verdict.Verdict as text.
 type Verdict struct {
 	Kind, Effect, Reason string
 	Owner, Next, Replay  string         `json:",omitempty"`
+	Fix                  string         `json:",omitempty"`
+	Damaged              []string       `json:",omitempty"`
 	Notes                []string       `json:",omitempty"`
 	Retained             []probe.Change `json:",omitempty"`
 }
@@ -50,6 +87,7 @@ type Verdict struct {
 type Contract struct {
 	Result, Error string      `json:",omitempty"`
 	After         probe.State `json:",omitzero"`
+	Ignore        []string    `json:",omitempty"`
 	Invariant     string      `json:",omitempty"` // "held", or how it broke
 	Tolerate      []string    `json:",omitempty"`
 	MaxAttempts   int         `json:",omitempty"`
@@ -68,7 +106,7 @@ type Plan struct {
 // judged alike twice is saved once, and no file is ever replaced.
 func Save(dir string, r Record) error {
 	r.Format = Format
-	identity := Record{Package: r.Package, Test: r.Test, Verdict: r.Verdict, Contract: r.Contract, Result: r.Evidence.ID}
+	identity := Record{Package: r.Package, Test: r.Test, Verdict: r.Verdict, Contract: r.Contract, Result: r.Evidence.ID, About: r.About}
 	if r.Evidence.ID == "" { // nothing else tells two such runs apart
 		identity.Order = r.Order
 	}

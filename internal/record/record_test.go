@@ -143,7 +143,10 @@ func TestAFormat1RecordOpensWhole(t *testing.T) {
 }
 
 // addedLater holds the optional fields that the first records of format 1 lack.
-var addedLater = map[string]bool{"Prelude": true, "Prefix": true, "Compile": true}
+var addedLater = map[string]bool{
+	"Fix": true, "Damaged": true, "Ignore": true, "Column": true, "About": true,
+	"Prelude": true, "Prefix": true, "Compile": true,
+}
 
 func TestTheFormat1RecordUsesEveryField(t *testing.T) {
 	content, seen := readFormat1(t), map[reflect.Type]bool{}

@@ -34,10 +34,10 @@ func TestAWholeTestRunLeavesARecordACaseAndFailuresLeaveArtifacts(t *testing.T) 
 	var want, wantKept, got, kept []string
 	for _, pkg := range []string{"first", "second"} {
 		name := "./internal/record/testdata/suite/" + pkg + " TestSuite/"
-		wantKept = append(wantKept, name+"fails REPAIR", name+"fails-later ACCEPT")
-		want = append(want, name+"a:b ACCEPT", name+"A/B ACCEPT", name+"A/B ACCEPT")
+		wantKept = append(wantKept, name+"fails REPAIR", name+"fails-later ACCEPT"+record.FailedLater)
+		want = append(want, name+"a:b ACCEPT", name+"A/B ACCEPT", name+"A/B ACCEPT", name+"fails-later ACCEPT")
 	}
-	describe := func(r record.Record) string { return r.Package + " " + r.Test + " " + r.Verdict.Kind }
+	describe := func(r record.Record) string { return r.Package + " " + r.Test + " " + r.Verdict.Kind + r.Failure }
 	for _, r := range loadAll(t, dir) {
 		got = append(got, describe(r))
 	}
@@ -136,7 +136,7 @@ func TestAReconciliationIsJudgedAlikeFromItsRecordAlone(t *testing.T) {
 			again := verdict.Classify(r.Evidence, verdict.Contract{Plan: (*verdict.Plan)(r.Contract.Plan)})
 			assert.Equal(t, r.Verdict, record.Verdict{
 				Kind: again.Kind.String(), Effect: again.Effect.String(), Reason: again.Reason,
-				Owner: again.Owner, Next: again.Next, Notes: again.Notes, Retained: again.Retained,
+				Owner: again.Owner, Next: again.Next, Fix: again.Fix, Notes: again.Notes, Retained: again.Retained,
 			})
 		})
 	}

@@ -116,6 +116,7 @@ type Copy struct {
 // CopyCall is one call of a Copy.
 type CopyCall struct {
 	Line    int
+	Column  int
 	Name    string // of the command, if the server ran it
 	Wrote   bool
 	Failure string   // the error's text, if it failed

@@ -35,6 +35,8 @@ type Scenario struct {
 	Narrow bool
 	// Pace is a wait before each request, and in a race before each start, so that clock readings differ.
 	Pace time.Duration
+	// Swap holds the texts that run in place of scripts and libraries, by the SHA1 of each.
+	Swap map[string]string
 }
 
 // run gathers what happens between two reads of the state.

@@ -1,8 +1,10 @@
 package runner
 
 import (
+	"strings"
 	"time"
 
+	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/inject"
 	"github.com/redisatom/redisatom/internal/tap"
 )
@@ -52,10 +54,24 @@ func (s *Runner) forward(c *tap.Conn, part, batch []*tap.Request) *loss {
 	r.noteOutsiders()
 	w := &wire{run: r, conn: c, debugged: c.Status().Debugging}
 	for _, req := range part {
+		if r.Swap != nil {
+			r.swap(req)
+		}
 		w.take(&step{Request: r.resends.Describe(req, batch)})
 	}
 	w.settle()
 	return w.loss
+}
+
+// swap makes a request run or load another text. SCRIPT LOAD stays, since its caller keeps the digest.
+func (r *run) swap(req *tap.Request) {
+	last := len(req.Args) - 1
+	if other := r.Swap[command.ScriptID(req.Name, req.Args)]; other != "" && strings.HasPrefix(req.Name, "EVAL") {
+		req.Name = command.Family(req.Name)
+		req.Args = append([]string{req.Name, other}, req.Args[2:]...)
+	} else if other := r.Swap[command.SHA(req.Args[last])]; other != "" && req.Name == "FUNCTION" {
+		req.Args = append(req.Args[:last:last], other)
+	}
 }
 
 // wire sends one connection's requests in as few writes as faults allow.

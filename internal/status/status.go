@@ -118,3 +118,24 @@ func Word(step probe.Step) string {
 	}
 	return "EVAL"
 }
+
+// ScriptName names a script or a function in a sentence, by its ID.
+func ScriptName(id string) string {
+	if len(id) == len(command.NoSuchScript) {
+		return "script " + text.Word(id[:7])
+	}
+	return "function " + text.Word(id)
+}
+
+// Rank says how much a row with a Label, or with the outcome of a call, matters in a long trace.
+func Rank(label string) text.Rank {
+	switch probe.CallOutcome(label) {
+	case probe.NotRun, probe.Unseen:
+		return text.Dispensable
+	case "", probe.Ran:
+		return text.Ordinary
+	case probe.Stayed:
+		return text.Notable
+	}
+	return text.Decisive
+}

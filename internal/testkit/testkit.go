@@ -88,3 +88,6 @@ func Do(ctx context.Context, conn *redis.Conn, args ...any) *redis.Cmd {
 	_ = conn.Process(ctx, cmd) // cmd holds the error
 	return cmd
 }
+
+// Unwrapped is a text on one line, with single spaces.
+func Unwrapped(s string) string { return strings.Join(strings.Fields(s), " ") }

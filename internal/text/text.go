@@ -79,51 +79,31 @@ func Count(n int, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-// Fold keeps both ends of a long list, and what stands around the items that
-// matter. Each gap becomes one item made by gap.
-func Fold[T any](items []T, matters func(T) bool, gap func(n int) T) []T {
-	const ends, most = 8, 40
-	if len(items) <= most {
-		return items
+// Place names a line of a script, and any column.
+func Place(line, column int) string {
+	if column > 0 {
+		return fmt.Sprintf("line %d:%d", line, column)
 	}
-	var out []T
-	skipped := 0
-	for i, item := range items {
-		near := len(out) < most && (matters(item) || i+1 < len(items) && matters(items[i+1]))
-		if !near && i >= ends && i < len(items)-ends {
-			skipped++
-			continue
-		}
-		if skipped > 0 {
-			out, skipped = append(out, gap(skipped)), 0
-		}
-		out = append(out, item)
-	}
-	return out
+	return fmt.Sprintf("line %d", line)
 }
 
-// Columns aligns rows of cells, each row on a line behind indent.
-func Columns(indent string, rows [][]string) string {
-	var widths []int
-	for _, row := range rows {
-		for i, cell := range row[:max(len(row)-1, 0)] {
-			if i == len(widths) {
-				widths = append(widths, 0)
-			}
-			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
-		}
+// Clip makes s one printable line, from at most so many of its bytes.
+func Clip(s string, most int) string {
+	if len(s) <= most {
+		return Line(s)
 	}
-	var out strings.Builder
-	for _, row := range rows {
-		line := indent
-		for i, cell := range row {
-			if line += cell; i < len(row)-1 && widths[i] > 0 {
-				line += strings.Repeat(" ", widths[i]-utf8.RuneCountInString(cell)+2)
-			}
-		}
-		out.WriteString(strings.TrimRight(line, " ") + "\n")
+	for back := 1; back < utf8.UTFMax && !utf8.RuneStart(s[most]); back++ {
+		most--
 	}
-	return out.String()
+	return Line(s[:most]) + "..."
+}
+
+// Sentence begins s with a capital, and ends it with a full stop.
+func Sentence(s string) string {
+	if s != "" && 'a' <= s[0] && s[0] <= 'z' {
+		s = string(s[0]-'a'+'A') + s[1:]
+	}
+	return strings.TrimSuffix(s, ".") + "."
 }
 
 var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9_:.{}@-]+`)

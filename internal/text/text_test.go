@@ -1,6 +1,7 @@
 package text_test
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"testing"
@@ -31,13 +32,24 @@ func FuzzAnyBytesStayTextAndSurviveJSON(f *testing.F) {
 	})
 }
 
-func TestFoldKeepsBothEndsAndWhatMatters(t *testing.T) {
-	items := make([]int, 1000)
-	for i := range items {
-		items[i] = i
+func TestChooseKeepsWhatMattersAndThenBothEnds(t *testing.T) {
+	var got []int
+	for i, skipped := range text.Choose(1000, 5, func(i int) text.Rank { return map[int]text.Rank{500: text.Notable}[i] }) {
+		got = append(got, cmp.Or(-skipped, i))
 	}
-	got := text.Fold(items, func(i int) bool { return i == 500 }, func(n int) int { return -n })
-	assert.Equal(t, slices.Concat(items[:8], []int{-491, 499, 500, -491}, items[992:]), got)
+	assert.Equal(t, []int{0, 1, -498, 500, -497, 998, 999}, got)
+}
+
+func TestColumnsFitTheWidthAndLoseNothing(t *testing.T) {
+	for columns := 1; columns <= 7; columns++ {
+		row := slices.Repeat([]string{strings.Repeat("word ", 30) + strings.Repeat("é", 150)}, columns)
+		out := text.Columns("  ", [][]string{row, {"short"}})
+		for line := range strings.Lines(out) {
+			assert.LessOrEqual(t, utf8.RuneCountInString(line)-1, text.Width)
+		}
+		assert.Equal(t, 150*columns, strings.Count(out, "é"))
+		assert.Equal(t, 30*columns, strings.Count(out, "word"))
+	}
 }
 
 func TestColumnsAlignByCharacters(t *testing.T) {

@@ -37,7 +37,8 @@ func (c *Coverage) Cover(ev *probe.Evidence, label func(key string) string) {
 				continue
 			}
 			c.unreached[step.Script] = slices.DeleteFunc(c.unreached[step.Script], func(site lua.Site) bool {
-				return site.Line == call.Line && (site.Command == "" || site.Command == command.Name(call.Args))
+				here := site.Line == call.Line && (site.Column == call.Column || call.Column == 0)
+				return here && (site.Command == "" || site.Command == command.Name(call.Args))
 			})
 		}
 	}
@@ -71,14 +72,12 @@ func (c *Coverage) Unreached() (gaps []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, script := range slices.Sorted(maps.Keys(c.unreached)) {
-		sites := c.unreached[script]
-		if len(script) == len(command.NoSuchScript) {
-			script = script[:7]
+		var calls []string
+		for _, site := range c.unreached[script] {
+			calls = append(calls, strings.TrimSpace(text.Place(site.Line, site.Column)+" "+text.Line(site.Command)))
 		}
-		if len(sites) > 0 {
-			gaps = append(gaps, fmt.Sprintf("calls of script %s that no run reached: %s", text.Word(script), text.Join(sites, ", ", func(site lua.Site) string {
-				return strings.TrimSpace(fmt.Sprintf("line %d %s", site.Line, text.Line(site.Command)))
-			})))
+		if len(calls) > 0 {
+			gaps = append(gaps, fmt.Sprintf("calls of %s that no run reached: %s", status.ScriptName(script), strings.Join(calls, ", ")))
 		}
 	}
 	return gaps

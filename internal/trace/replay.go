@@ -150,7 +150,7 @@ func (p *replay) calls(commands []runlog.Command) (calls []runlog.CopyCall) {
 		if !isNote {
 			continue
 		}
-		call, args := runlog.CopyCall{Line: note.Line, Wrote: note.Wrote, Failure: note.Failure, Args: note.Args}, note.Args
+		call, args := runlog.CopyCall{Line: note.Line, Column: note.Column, Wrote: note.Wrote, Failure: note.Failure, Args: note.Args}, note.Args
 		if i-from > lua.NoteOverhead {
 			call.Name, args = commands[i-2].Name, commands[i-2].Args
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/redisatom/redisatom/internal/oracle"
 	"github.com/redisatom/redisatom/internal/outcome"
 	"github.com/redisatom/redisatom/internal/text"
+	"github.com/redisatom/redisatom/probe"
 )
 
 // exploration is what Faults and Races share: servers, subtests, and the
@@ -31,15 +32,17 @@ type exploration struct {
 	labels outcome.Labels
 	labs   []*lab
 	idle   chan *lab
+	prefix string // of a URL server's keys
 
 	report   Report
-	causes   map[string]*Finding // those reported, by cause
-	order    []*Finding
+	healthy  *probe.Evidence // a fault-free run, for the record
+	findings []*found
+	passed   []*found // those that Accept covers
 	problems []error
 	filtered bool // -run left a subtest out
 
-	runs     atomic.Int64
-	progress atomic.Int64 // when it was last shown, in Unix seconds
+	runs     *atomic.Int64
+	progress *atomic.Int64 // when it was last shown, in Unix seconds
 }
 
 // job is one subtest.
@@ -48,28 +51,40 @@ type job struct {
 	run  func() ([]found, error)
 }
 
+// check explores, and reports to a test.
+func check(t *testing.T, name string, fx *fixture.Fixture, opts []Option, search func(*exploration) error) {
+	t.Helper()
+	x := &exploration{t: t}
+	x.conclude(name, x.explore(fx, opts, search))
+}
+
+// find explores, and returns what it finds.
+func find(fx *fixture.Fixture, opts []Option, search func(*exploration) error) (Report, error) {
+	x := &exploration{}
+	err := x.explore(fx, opts, search)
+	return x.report, err
+}
+
 // explore runs search, and then puts the fixture's state back.
-func explore(t *testing.T, fx *fixture.Fixture, opts []Option, search func(*exploration) error) (Report, error) {
-	c, err := newConfig(opts)
-	if err != nil {
-		return Report{}, err
+func (x *exploration) explore(fx *fixture.Fixture, opts []Option, search func(*exploration) error) (err error) {
+	if x.config, err = newConfig(opts); err != nil {
+		return err
 	}
 	if fx == nil {
-		return Report{}, errors.New("it was given a nil fixture")
+		return errors.New("it was given a nil fixture")
 	}
 	h := harness.Of(fx)
-	owner := h.Test
-	if t != nil {
-		owner = t
+	if x.owner, x.prefix = h.Test, h.Prefix(); x.t != nil {
+		x.owner = x.t
 	}
-	first, err := newLab(c, h)
+	first, err := newLab(x.config, h)
 	if err != nil {
-		return Report{}, err
+		return err
 	}
 	defer h.DropCheckpoint()
-	x := &exploration{config: c, t: t, owner: owner, labs: []*lab{first}, causes: map[string]*Finding{}}
-	x.idle = make(chan *lab, runtime.GOMAXPROCS(0))
+	x.labs, x.idle = []*lab{first}, make(chan *lab, runtime.GOMAXPROCS(0))
 	x.idle <- first
+	x.runs, x.progress = new(atomic.Int64), new(atomic.Int64)
 	x.progress.Store(time.Now().Unix())
 	if err = search(x); err == nil {
 		err = x.staleWaivers()
@@ -78,21 +93,21 @@ func explore(t *testing.T, fx *fixture.Fixture, opts []Option, search func(*expl
 	for _, fork := range x.labs[1:] {
 		err = errors.Join(err, fork.Close())
 	}
-	for _, f := range x.order {
-		x.report.Findings = append(x.report.Findings, *f)
-	}
-	return x.report, err
+	x.finish()
+	return err
 }
 
-// conclude reports an exploration to its test.
-func conclude(t *testing.T, name string, report Report, err error) {
-	t.Helper()
-	if len(report.Tried) > 0 || err == nil {
-		t.Log(report)
+// within begins an exploration inside this one, on one server. It has no subtests, and accepts nothing.
+func (x *exploration) within(l *lab) *exploration {
+	c := *l.config
+	c.parallel, c.accepted, c.assumed = false, nil, nil
+	for _, w := range x.assumed {
+		c.assumed = append(c.assumed, &waiver{option: w.option, name: w.name, reason: w.reason})
 	}
-	if err != nil {
-		t.Errorf("explore.%s: %v", name, err)
-	}
+	inner := &exploration{config: &c, owner: x.owner, prefix: x.prefix, labs: []*lab{l}, runs: x.runs, progress: x.progress}
+	inner.idle = make(chan *lab, 1)
+	inner.idle <- l
+	return inner
 }
 
 // spread opens a server for each further core.
@@ -184,7 +199,7 @@ func (x *exploration) execute(jobs []job, workers int) {
 					if errors.Is(err, errDeadline) && stopped.Swap(true) {
 						return
 					}
-					x.settle(t, jobs[i].name, all, err)
+					x.gather(t, jobs[i].name, all, err)
 				})
 				<-turns[i]
 				x.filtered = x.filtered || !ran
@@ -229,7 +244,7 @@ func (x *exploration) nameOf(key string) string {
 		key = channel
 	}
 	db, label := keyspace.Locate(x.labels.Of(key), -1)
-	name := text.Slug(outcome.Plain(varyingPart.ReplaceAllString(strings.TrimPrefix(label, x.labs[0].Prefix()), "ID"), "ID"))
+	name := text.Slug(outcome.Plain(varyingPart.ReplaceAllString(strings.TrimPrefix(label, x.prefix), "ID"), "ID"))
 	if db >= 0 {
 		name = fmt.Sprintf("db%d:%s", db, name)
 	}
@@ -240,7 +255,7 @@ func (x *exploration) nameOf(key string) string {
 var varyingPart = regexp.MustCompile(`\*([^A-Za-z:]*\*)*`)
 
 func (x *exploration) judge() oracle.Judge {
-	return oracle.Judge{Labels: &x.labels, Name: x.nameOf, Tolerate: x.tolerate}
+	return oracle.Judge{Labels: &x.labels, Name: x.nameOf, Tolerate: x.tolerate, BestEffort: x.bestEffort, Prefix: x.prefix}
 }
 
 // noteIrregular says which keys could be compared only with the forms that were seen.

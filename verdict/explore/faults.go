@@ -23,14 +23,13 @@ import (
 // nothing or everything applied all pass.
 func Faults(t *testing.T, fx *fixture.Fixture, op fixture.Op, opts ...Option) {
 	t.Helper()
-	report, err := explore(t, fx, opts, (&faultSearch{op: op}).search)
-	conclude(t, "Faults", report, err)
+	check(t, "Faults", fx, opts, (&faultSearch{op: op}).searchAndGuard)
 }
 
 // FindFaults is Faults that returns its findings. The error says why the
 // exploration proves nothing, or less than it should.
 func FindFaults(fx *fixture.Fixture, op fixture.Op, opts ...Option) (Report, error) {
-	return explore(nil, fx, opts, (&faultSearch{op: op}).search)
+	return find(fx, opts, (&faultSearch{op: op}).searchAndGuard)
 }
 
 type faultSearch struct {
@@ -57,10 +56,7 @@ func (s *faultSearch) search(x *exploration) error {
 	if err := s.learn(first); err != nil {
 		return err
 	}
-	healthy := s.healthy.latest()
-	if x.t != nil {
-		verdict.Classify(healthy.Sample().Evidence, verdict.Contract{Tolerate: x.tolerate}).Record(x.t)
-	}
+	x.healthy = s.healthy.latest().Sample().Evidence
 	jobs, err := x.plan(s.jobs)
 	if err != nil {
 		return err
@@ -88,12 +84,16 @@ func (s *faultSearch) jobs(yield func(job) bool) {
 
 func (s *faultSearch) chooseClasses() []iter.Seq[mutate.Case] {
 	p, shared := &s.faults, s.labs[0].Shared()
-	chosen := []iter.Seq[mutate.Case]{p.Values, p.Network, p.Expiry}
+	chosen := []iter.Seq[mutate.Case]{p.Network, p.Expiry}
 	if shared {
 		s.leaveOut("on a URL server: what scripts do to undeclared keys or read as numbers, and a cold script cache")
 	} else {
 		chosen = append(chosen, p.ColdCache)
 	}
+	if s.healthy.latest().Sample().Results[0].Failed() {
+		chosen = slices.Insert(chosen, 0, slices.Values([]mutate.Case{{Name: oracle.NoFault, Words: "nothing goes wrong"}}))
+	}
+	chosen = append(chosen, p.Values)
 	var unasked []string
 	for _, optional := range []struct {
 		class Class
@@ -132,7 +132,7 @@ func (s *faultSearch) try(l *lab, c mutate.Case) ([]found, error) {
 	}
 	first, err := s.attempt(l, c)
 	if err != nil || len(first.harms) == 0 || s.isKnown(first.harms) {
-		return first.findings(), err
+		return s.found(c, first), err
 	}
 	// What looks like harm may be drift since the healthy runs, such as a new minute, or chance that they did not show.
 	if !first.certain() {
@@ -158,7 +158,7 @@ func (s *faultSearch) try(l *lab, c mutate.Case) ([]found, error) {
 			again.harms = again.judge(again.outcome.Beside(first.outcome))
 		}
 		s.confirm(again.harms)
-		return again.findings(), nil
+		return s.found(c, again), nil
 	}
 	if unexplained { // it is a value that varies in a way not yet seen
 		s.mu.Lock()
@@ -173,6 +173,9 @@ func (s *faultSearch) try(l *lab, c mutate.Case) ([]found, error) {
 
 // isUnexplained reports whether a trial merely differs from the healthy runs, with nothing failed or repeated.
 func (s *faultSearch) isUnexplained(t trial) bool {
+	if slices.ContainsFunc(t.harms, func(h oracle.Harm) bool { return h.Unexplained }) {
+		return true
+	}
 	return !t.certain() && verdict.Classify(t.evidence, verdict.Contract{Tolerate: s.tolerate}).Kind == verdict.Accept
 }
 
@@ -180,13 +183,13 @@ func (s *faultSearch) isUnexplained(t trial) bool {
 func (s *faultSearch) isKnown(harms []oracle.Harm) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return !slices.ContainsFunc(harms, func(h oracle.Harm) bool { return !h.Certain || !s.confirmed[h.ID()+h.Script] })
+	return !slices.ContainsFunc(harms, func(h oracle.Harm) bool { return !h.Certain || !s.confirmed[h.ID()] })
 }
 
 func (s *faultSearch) confirm(harms []oracle.Harm) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, h := range harms {
-		s.confirmed[h.ID()+h.Script] = true
+		s.confirmed[h.ID()] = true
 	}
 }

@@ -27,6 +27,6 @@ func ExampleFaults() {
 		fmt.Printf("%v %s, when %s\n", f.Verdict.Kind, f.ID, f.Fault)
 	}
 	// Output:
-	// HOLD partial/line-2, when ledger holds a string
-	// HOLD applied-twice/EVAL-counter, when the reply to request 1 (EVAL) is lost
+	// HOLD applied-twice/EVAL-counter/counter+ledger, when the reply to request 1 (EVAL) is lost
+	// HOLD partial/line-2/LPUSH-ledger/WRONGTYPE/counter, when ledger holds a string
 }

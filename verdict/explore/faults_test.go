@@ -32,9 +32,15 @@ func faultsOf(t *testing.T, fx *fixture.Fixture, op fixture.Op, opts ...explore.
 	return report
 }
 
+// root is the class and the site of an ID.
+func root(id string) string {
+	parts := strings.Split(id, "/")
+	return strings.Join(parts[:min(len(parts), 2)], "/")
+}
+
 func findingIDs(findings []explore.Finding) (ids []string) {
 	for _, f := range findings {
-		ids = append(ids, f.ID)
+		ids = append(ids, root(f.ID))
 	}
 	return ids
 }
@@ -43,15 +49,15 @@ func TestAFindingHasItsFaultLineWritesAndRepair(t *testing.T) {
 	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
 		report := faultsOf(t, seeded(t, eventState(), server), recordOp)
 
-		require.Equal(t, []string{"partial/line-2", "applied-twice/EVAL-counter"}, findingIDs(report.Findings))
-		partial, repeated := report.Findings[0], report.Findings[1]
+		require.Equal(t, []string{"applied-twice/EVAL-counter", "partial/line-2"}, findingIDs(report.Findings))
+		repeated, partial := report.Findings[0], report.Findings[1]
 		assert.Equal(t, "ledger holds a string", partial.Fault)
 		assert.Equal(t, 2, partial.Line)
 		assert.Len(t, partial.Also, 4, "the other wrong types fold into it")
 		assert.Equal(t, `counter: string "7" -> "8"`, partial.Verdict.Retained[0].String())
-		assert.Regexp(t, `(?is)line 1 +stayed.*line 2 +failed.*ledger is a list.*before line 1`, partial.String())
+		assert.Regexp(t, `(?is)ledger is a list.*before line 1.*line 1 +stayed.*line 2 +failed`, partial.String())
 		assert.Equal(t, verdict.Repeated, repeated.Verdict.Effect)
-		assert.Contains(t, repeated.String(), "idempotency key")
+		assert.Contains(t, repeated.String(), "Give each request an ID")
 	})
 }
 
@@ -151,7 +157,7 @@ func TestAPanicUnderAFaultIsAFinding(t *testing.T) {
 	})
 	require.Len(t, report.Findings, 1)
 	assert.Equal(t, "missing/ledger", report.Findings[0].Name)
-	assert.Contains(t, report.Findings[0].String(), "index out of range")
+	assert.Contains(t, report.Findings[0].Verdict.Reason, "index out of range")
 }
 
 func TestOneIdempotentWriteSurvivesEveryClassOfFault(t *testing.T) {
@@ -191,7 +197,7 @@ func TestFaultsWorkOnAURLServerAndSayWhatTheyLeaveOut(t *testing.T) {
 func TestFaultsWorkInClusterMode(t *testing.T) {
 	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
 		fx, keys := fixture.New(t, server, fixture.Cluster()), "{e}counter {e}ledger {e}marker"
-		assert.Equal(t, []string{"partial/line-2", "applied-twice/EVAL-{e}counter"}, findingIDs(faultsOf(t, fx, evalsha(recordEvent, keys, "e1")).Findings))
+		assert.Equal(t, []string{"applied-twice/EVAL-{e}counter", "partial/line-2"}, findingIDs(faultsOf(t, fx, evalsha(recordEvent, keys, "e1")).Findings))
 		assert.Empty(t, faultsOf(t, fx, evalsha(recordEventOnce, keys, "e1")).Findings)
 	})
 }
@@ -220,7 +226,7 @@ func TestTheReplayLineRunsOnlyThatFault(t *testing.T) {
 	assert.Equal(t, subtests, again)
 	assert.Contains(t, whole, `explore.Accept("partial/line-9") no longer matches`)
 
-	lines := regexp.MustCompile(`go test -run '(.*)'`).FindAllStringSubmatch(whole, -1)
+	lines := regexp.MustCompile(`go test ./verdict/explore (?:-tags \S+ )?-run '(.*)'`).FindAllStringSubmatch(whole, -1)
 	require.Len(t, lines, 2, whole)
 	for _, line := range lines {
 		out, ran := run(line[1])

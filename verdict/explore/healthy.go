@@ -7,7 +7,10 @@ import (
 	"time"
 
 	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/evidence"
+	"github.com/redisatom/redisatom/internal/harness"
 	"github.com/redisatom/redisatom/internal/inject"
+	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/mutate"
 	"github.com/redisatom/redisatom/internal/oracle"
 	"github.com/redisatom/redisatom/internal/outcome"
@@ -65,7 +68,7 @@ func (s *faultSearch) learn(l *lab) error {
 		err = s.sampleMore(l, false)
 	}
 	s.coverage.Cover(samples[2].Evidence, s.labels.Of)
-	s.faults = mutate.Plan{Labels: &s.labels, Name: s.nameOf, Table: l.table, LeaveOut: s.leaveOut}
+	s.faults = mutate.Plan{Labels: &s.labels, Name: s.nameOf, Table: l.table, Private: s.isPrivate, LeaveOut: s.leaveOut}
 	s.faults.Learn(samples[1:])
 	return err
 }
@@ -94,11 +97,17 @@ func (s *faultSearch) runHealthy(l *lab, paces ...time.Duration) (samples []*out
 		if err := l.prepare(nil); err != nil {
 			return nil, err
 		}
-		run, o, _ := l.play(runner.Scenario{Ops: []runner.Op{s.op}, Pace: pace})
-		l.keepFresh(run.Evidence)
-		if contract := (verdict.Contract{Tolerate: s.tolerate}); verdict.Classify(run.Evidence, contract).Kind != verdict.Accept {
+		run, o, err := l.play(runner.Scenario{Ops: []runner.Op{s.op}, Pace: pace})
+		if l.keepFresh(run.Evidence); err != nil {
+			return nil, err
+		}
+		if !s.isHealthy(run) {
 			run.Evidence.Explain()
-			return nil, fmt.Errorf("%s:\n%v", fails, verdict.Classify(run.Evidence, contract))
+			v := verdict.Classify(run.Evidence, verdict.Contract{Tolerate: s.tolerate})
+			if run.Results[0].Failed() && len(run.Evidence.Doubts) == 0 && !slices.ContainsFunc(run.Evidence.Steps, s.serverRefused) {
+				v.Fix = "If this error is a refusal that you mean to explore, say so with explore.Answers."
+			}
+			return nil, fmt.Errorf("%s:\n%v", fails, v)
 		}
 		if reason := l.brokenBy(o); reason != "" {
 			return nil, fmt.Errorf("%s: %s", fails, reason)
@@ -106,6 +115,19 @@ func (s *faultSearch) runHealthy(l *lab, paces ...time.Duration) (samples []*out
 		samples, l.table = append(samples, o), run.Log.Table
 	}
 	return samples, nil
+}
+
+// isHealthy reports whether a run with no fault is accepted, or returns an error that the test has declared an answer.
+func (x *exploration) isHealthy(run harness.Run) bool {
+	ev, r := run.Evidence, run.Results[0]
+	if r.Told != nil && r.Answer != evidence.Undeclared {
+		return !r.Uncertain() && len(ev.Doubts)+len(ev.Dirty) == 0 && !slices.ContainsFunc(ev.Steps, x.serverRefused)
+	}
+	return verdict.Classify(ev, verdict.Contract{Tolerate: x.tolerate}).Kind == verdict.Accept
+}
+
+func (x *exploration) isPrivate(key string) bool {
+	return keyspace.MatchesAny(x.private, key, x.prefix)
 }
 
 // oracle judges by the healthy runs so far. What it has to ask is run on l.

@@ -29,6 +29,7 @@ type lab struct {
 	scratch    probe.State                     // the checkpoint, to overlay for a rule
 	large      probe.State                     // the first large value that each key ended with
 	bases      map[outcome.Store]outcome.Basis // is filled in before there are other labs, which share it
+	swap       map[string]string               // see runner.Scenario
 	started    time.Time                       // when the run in hand was prepared
 	table      command.Table                   // of its server, once it has run something
 }
@@ -67,7 +68,7 @@ func (l *lab) prepare(overlay probe.State) error {
 		return fmt.Errorf("restore the state: %w", err)
 	}
 	for _, setup := range l.setup {
-		run, _ := l.Play(runner.Scenario{Ops: []runner.Op{setup}, Narrow: true})
+		run, _ := l.Play(runner.Scenario{Ops: []runner.Op{setup}, Narrow: true, Swap: l.swap})
 		ev := run.Evidence
 		silent := len(ev.Steps) == 0 && len(run.Log.Doubts) == 0 && ev.Err == nil // it need not use Redis
 		if ev.Error != nil || len(ev.Doubts) > 0 && !silent {
@@ -80,10 +81,13 @@ func (l *lab) prepare(overlay probe.State) error {
 
 // play runs a scenario from the state as it is. The outcome is nil if the state after it is unknown.
 func (l *lab) play(scenario runner.Scenario) (harness.Run, *outcome.Outcome, error) {
-	scenario.Narrow = true
+	scenario.Narrow, scenario.Swap = true, l.swap
 	run, err := l.Play(scenario)
 	ev := run.Evidence
 	if err != nil || ev.After == nil {
+		return run, nil, err
+	}
+	if err := l.declare(run.Results, ev); err != nil {
 		return run, nil, err
 	}
 	l.shareLargeValues(ev)
@@ -169,7 +173,7 @@ func (l *lab) broken(changes probe.State, results []Result) (reason string) {
 }
 
 // widened is a copy of narrow evidence, with the keys that its run did not touch.
-func (l *lab) widened(narrow *probe.Evidence) *probe.Evidence {
+func widened(narrow *probe.Evidence, start probe.State) *probe.Evidence {
 	if narrow.After == nil {
 		return narrow
 	}
@@ -178,7 +182,7 @@ func (l *lab) widened(narrow *probe.Evidence) *probe.Evidence {
 		known[change.Key] = true
 	}
 	widen := func(state probe.State) probe.State {
-		wide := maps.Clone(l.checkpoint)
+		wide := maps.Clone(start)
 		maps.DeleteFunc(wide, func(name string, _ probe.Value) bool { return known[name] })
 		maps.Copy(wide, state)
 		return wide

@@ -18,6 +18,9 @@ type config struct {
 	classes     Class // all that are included
 	named       Class // those of them that Include named
 	tolerate    []string
+	private     []string
+	bestEffort  []string
+	answers     func(Result) Answer
 	setup       []fixture.Op
 	parallel    bool
 	budget      int
@@ -154,9 +157,9 @@ func Preemptions(n int) Option {
 	}
 }
 
-// Accept passes a known finding, by its ID or by the name of its subtest, such
-// as "partial/line-2" or "lost-reply". A name covers those below it. An
-// unfiltered run fails on an acceptance that matches nothing.
+// Accept passes a known finding, by its ID or by the name of its subtest. A name
+// covers those below it, so "partial/line-2" or "lost-reply" also covers harm that
+// you have not seen: give the whole ID that the failure prints. An unfiltered run fails on an acceptance that matches nothing.
 func Accept(name, reason string) Option {
 	return func(c *config) { c.accepted = append(c.accepted, c.waiver("Accept", name, reason)) }
 }
@@ -180,11 +183,14 @@ func (c *config) waiver(option, name, reason string) *waiver {
 	return &waiver{option: option, name: name, reason: reason}
 }
 
+// covers reports whether a path is another, or lies above it.
+func covers(path, other string) bool { return other == path || strings.HasPrefix(other, path+"/") }
+
 // waive returns a waiver that covers one of the names, and marks all that do as used.
 func waive(waivers []*waiver, names ...string) (found *waiver) {
 	for _, w := range waivers {
 		for _, name := range names {
-			if name == w.name || strings.HasPrefix(name, w.name+"/") {
+			if covers(w.name, name) {
 				w.used, found = true, w
 			}
 		}

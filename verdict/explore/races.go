@@ -29,14 +29,13 @@ import (
 // WATCH abort, counts as not having run.
 func Races(t *testing.T, fx *fixture.Fixture, ops []fixture.Op, opts ...Option) {
 	t.Helper()
-	report, err := explore(t, fx, opts, (&raceSearch{ops: ops}).search)
-	conclude(t, "Races", report, err)
+	check(t, "Races", fx, opts, (&raceSearch{ops: ops}).search)
 }
 
 // FindRaces is Races that returns its findings. The error says why the search
 // proves nothing, or less than it should.
 func FindRaces(fx *fixture.Fixture, ops []fixture.Op, opts ...Option) (Report, error) {
-	return explore(nil, fx, opts, (&raceSearch{ops: ops}).search)
+	return find(fx, opts, (&raceSearch{ops: ops}).search)
 }
 
 // maxOperations bounds the serial orders, which grow as its factorial.
@@ -78,6 +77,7 @@ func (s *raceSearch) search(x *exploration) error {
 	if err != nil {
 		return err
 	}
+	x.healthy = base[0].Samples[0].Evidence
 	jobs, err := x.plan(func(yield func(job) bool) {
 		for _, v := range slices.Concat([]variant{faultless}, s.expiries(base), s.lostReplies(base)) {
 			if !yield(job{v.name, func() ([]found, error) { return s.searchVariant(v) }}) {

@@ -143,7 +143,7 @@ func TestRacesFindsEachWrongVersionAndPassesEachRightOne(t *testing.T) {
 		{"a script that reads undeclared keys", balances, []fixture.Op{fixture.Pipeline(transfer...), auditor}, []fixture.Op{fixture.Multi(transfer...), auditor}, nil, "race/a", "MULTI"},
 		{"GET then DEL of a held lock", held, []fixture.Op{release(releaseByGetAndDel).held, acquire}, []fixture.Op{release(releaseByScript).held, acquire}, expiry, "race/lock", "token"},
 		{"GET then DEL of a lock taken inside", nil, twice(release(releaseByGetAndDel).cycle), twice(release(releaseByScript).cycle), expiry, "race/lock", "token"},
-		{"a resent INCR against a resent SET", nil, twice(send("INCR", "n")), twice(send("SET", "n", 1)), lost, "race/n", "idempotency"},
+		{"a resent INCR against a resent SET", nil, twice(send("INCR", "n")), twice(send("SET", "n", 1)), lost, "applied-twice/INCR-n", "an ID"},
 	}
 	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
 		for _, c := range cases {
@@ -153,9 +153,9 @@ func TestRacesFindsEachWrongVersionAndPassesEachRightOne(t *testing.T) {
 				report, err := explore.FindRaces(fx, c.wrong, c.opts...)
 				require.NoError(t, err)
 				require.Len(t, report.Findings, 1, "%v", report)
-				assert.Equal(t, c.id, report.Findings[0].ID)
+				assert.Equal(t, c.id, root(report.Findings[0].ID))
 				assert.NotEqual(t, verdict.Accept, report.Findings[0].Verdict.Kind)
-				assert.Contains(t, report.Findings[0].Verdict.Next, c.advice)
+				assert.Contains(t, report.Findings[0].Verdict.Fix, c.advice)
 
 				report, err = explore.FindRaces(fx, c.right, c.opts...)
 				require.NoError(t, err)
@@ -168,6 +168,7 @@ func TestRacesFindsEachWrongVersionAndPassesEachRightOne(t *testing.T) {
 
 func TestARaceIsShownAsColumnsAndIsTheSameEveryTime(t *testing.T) {
 	const want = `REPAIR: no serial order ends like this: counter is string "1", not string "2", as after the order 1, 2
+  fix     Close the gap between the commands: WATCH what is read and write in MULTI, or do both in one script.
   effect  complete
 
             operation 1          operation 2
@@ -237,7 +238,7 @@ func TestRulesSeeTheStateAndTheResults(t *testing.T) {
 	report, err = explore.FindRaces(fx, twice(buyWatching((*redis.Tx).TxPipelined, 1, false)), nobodyGivesUp)
 	require.NoError(t, err)
 	require.Len(t, report.Findings, 1)
-	assert.Equal(t, "invariant", report.Findings[0].ID)
+	assert.Regexp(t, "^invariant/.*transaction-failed", report.Findings[0].ID)
 
 	_, err = explore.FindRaces(fx, []fixture.Op{send("DECRBY", "stock", 2), send("DECR", "stock")}, notNegative)
 	assert.ErrorContains(t, err, "fail even one after another")
@@ -363,10 +364,10 @@ func TestTheReplayLineRunsOnlyThatSchedule(t *testing.T) {
 		require.Error(t, err, "the race fails the test:\n%s", out)
 		return string(out)
 	}
-	line := regexp.MustCompile(`go test -run '(.*)'`).FindStringSubmatch(run("^" + t.Name() + "$"))
+	line := regexp.MustCompile(`go test .* -run '(.*)'`).FindStringSubmatch(run("^" + t.Name() + "$"))
 	require.NotNil(t, line)
 
 	out := run(line[1])
 	assert.Contains(t, out, "1 schedule run")
-	assert.Equal(t, 1, strings.Count(out, "finding race/counter"))
+	assert.Equal(t, 1, strings.Count(out, `explore.Accept("race/counter/counter"`))
 }

@@ -34,7 +34,7 @@ func (c twins) check(t *testing.T, fx *fixture.Fixture, opts ...explore.Option) 
 	fx.Seed(c.state)
 	report, err := explore.FindRaces(fx, c.wrong, opts...)
 	if assert.NoError(t, err) && assert.NotEmpty(t, report.Findings, "the race was missed") {
-		assert.Regexp(t, `^race/`, report.Findings[0].ID)
+		assert.Regexp(t, `^(race|misled)/`, report.Findings[0].ID)
 	}
 	report, err = explore.FindRaces(fx, c.right, append(opts, c.ofRight...)...)
 	require.NoError(t, err)

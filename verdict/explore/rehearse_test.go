@@ -48,6 +48,6 @@ func TestOnlyACoveredFailureIsRehearsed(t *testing.T) {
 
 	spy := testkit.Watch(t, func(spy testing.TB) { explore.Rehearse(spy, fx, failed, contract, send("DECR", "counter")) })
 
-	assert.Contains(t, spy.Text(), "the plan does not cover counter")
+	assert.Contains(t, testkit.Unwrapped(spy.Text()), "the plan does not cover counter")
 	assert.Equal(t, "5", fx.Client().Get(t.Context(), "counter").Val(), "the correction did not run")
 }

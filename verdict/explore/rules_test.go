@@ -146,7 +146,7 @@ func TestAnAnswerOfItsOwnIsARefusalOnlyIfTheOperationGaveUp(t *testing.T) {
 	}
 	assert.Empty(t, faultsOf(t, fixture.New(t), status(func() (string, bool) { return "unavailable", true })).Findings)
 	guessed := faultsOf(t, fixture.New(t), status(func() (string, bool) { return "shut", false }))
-	assert.Equal(t, []string{"misled/wrong-answer"}, findingIDs(guessed.Findings))
+	assert.Equal(t, []string{"misled/wrong-answer/EXISTS-door", "misled/wrong-answer/EXISTS-gate"}, wholeIDs(guessed))
 }
 
 func TestWhatCannotBeComparedDoesNotPass(t *testing.T) {

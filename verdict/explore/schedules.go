@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/redisatom/redisatom/internal/evidence"
 	"github.com/redisatom/redisatom/internal/oracle"
 	"github.com/redisatom/redisatom/internal/runlog"
 	"github.com/redisatom/redisatom/internal/search"
@@ -149,9 +150,8 @@ func (s *raceSearch) confirm(v variant, anomalies []anomaly) ([]found, error) {
 		if err != nil {
 			return nil, err
 		} else if again.harm != nil {
-			f := newFound(*again.harm, v.words, again.Evidence)
-			f.leaf = orderName(again.Moves)
-			return []found{f}, nil
+			f, err := s.found(v, again)
+			return []found{f}, err
 		}
 		if once = append(once, a); len(once) > mostReplays {
 			return nil, fmt.Errorf("many schedules end as no serial order does, and each differently when replayed, "+
@@ -164,6 +164,37 @@ func (s *raceSearch) confirm(v variant, anomalies []anomaly) ([]found, error) {
 			first.harm.ID(), v.name, orderName(first.Moves), cmp.Or(first.harm.Reason, strings.Join(first.Evidence.Doubts, "; ")))
 	}
 	return nil, nil
+}
+
+func (s *raceSearch) found(v variant, a anomaly) (found, error) {
+	f := newFound(*a.harm, v.words, a.Evidence, s.labs[0].checkpoint)
+	f.leaf = orderName(a.Moves)
+	if f.harm.Class == oracle.Raced && len(f.harm.Keys) > 0 && a.broken == "" {
+		f.declaration = s.excusing(oracle.Excuse{BestEffort: f.harm.Keys}, evidence.Result{})
+	}
+	if v.name == faultless.name || f.harm.Class == oracle.Twice || f.harm.Class == oracle.Misled {
+		return f, nil
+	}
+	// If the same order does harm with no fault, that is the cause.
+	run, err := s.replay(faultless, actorsOf(slices.DeleteFunc(slices.Clone(a.Moves), func(m runlog.Move) bool { return m.Event })))
+	if err != nil {
+		return f, err
+	}
+	plain, err := s.judgeOnMoreRuns(faultless, run)
+	if plain.harm != nil {
+		f.ID = plain.harm.ID()
+	} else if v.expire != "" {
+		f.declaration = assuming(v.name)
+	}
+	f.ID += "/" + strings.ReplaceAll(v.name, "/", "-") // below the ID of the same harm with no fault, which covers it
+	return f, err
+}
+
+func actorsOf(moves []runlog.Move) (actors []int) {
+	for _, move := range moves {
+		actors = append(actors, move.Actor)
+	}
+	return actors
 }
 
 // judgeOnMoreRuns judges a schedule, and if it does harm runs the nearest references again: what
@@ -193,11 +224,7 @@ func (s *raceSearch) judgeOnMoreRuns(v variant, run schedule) (anomaly, error) {
 
 // again runs a schedule once more, and judges it.
 func (s *raceSearch) again(v variant, first schedule) (anomaly, error) {
-	var actors []int
-	for _, move := range first.Moves {
-		actors = append(actors, move.Actor)
-	}
-	run, err := s.replay(v, actors)
+	run, err := s.replay(v, actorsOf(first.Moves))
 	if err != nil {
 		return anomaly{}, err
 	}

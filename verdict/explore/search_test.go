@@ -86,7 +86,7 @@ func TestTheReducedSearchReachesEveryOutcomeOfTheUnreducedOne(t *testing.T) {
 		}
 		outcomes := func(unreduced bool, runs *int) map[string]bool {
 			seen := map[string]bool{}
-			_, err := explore(nil, fx, nil, func(x *exploration) error {
+			_, err := find(fx, nil, func(x *exploration) error {
 				s := &raceSearch{exploration: x, ops: ops, endless: make([]bool, len(ops)), serials: map[string][]*serial{}}
 				if _, err := s.learn(x.labs[0]); err != nil {
 					return err

@@ -111,10 +111,10 @@ func (s *raceSearch) checkSerial(r *serial) error {
 	return nil
 }
 
-func (s *raceSearch) serverRefused(step probe.Step) bool {
+func (x *exploration) serverRefused(step probe.Step) bool {
 	return !step.Handshake && !status.Uncached(step) && slices.ContainsFunc(step.Errors, func(err probe.Error) bool {
 		byServer := step.Script == "" || err.Compile || err.Code == "WRONGTYPE" || err.Code == "ERR" && err.Line > 0
-		return byServer && !slices.Contains(s.tolerate, err.Code)
+		return byServer && !slices.Contains(x.tolerate, err.Code)
 	})
 }
 

@@ -21,16 +21,27 @@ type trial struct {
 	outcome  *outcome.Outcome
 	harms    []oracle.Harm
 	// judge goes by the healthy runs that there are when it is called.
-	judge func(*outcome.Outcome) []oracle.Harm
+	judge  func(*outcome.Outcome) []oracle.Harm
+	excuse func(oracle.Harm) oracle.Excuse
+	key    string // that the fault acted on, if any
 }
 
 func (t trial) certain() bool {
 	return !slices.ContainsFunc(t.harms, func(h oracle.Harm) bool { return !h.Certain })
 }
 
-func (t trial) findings() (all []found) {
+func (s *faultSearch) found(c mutate.Case, t trial) (all []found) {
 	for _, h := range t.harms {
-		all = append(all, newFound(h, t.words, t.evidence))
+		f := newFound(h, t.words, t.evidence, s.labs[0].checkpoint)
+		if f.BadData = c.BadData; c.BadData {
+			f.spoilt = []spoilt{{t.key, c.Need, t.evidence}}
+		}
+		if c.BadData && t.key != "" && !strings.HasPrefix(c.Name, "large/") {
+			f.declaration = s.privately(t.key)
+		} else if t.excuse != nil {
+			f.declaration = s.excusing(t.excuse(h), t.outcome.Results[0])
+		}
+		all = append(all, f)
 	}
 	return all
 }
@@ -63,11 +74,14 @@ func (s *faultSearch) run(l *lab, c mutate.Case) (t trial, hit bool, err error) 
 		return t, false, err
 	}
 	start = l.Drift()
-	run, o, _ := l.play(runner.Scenario{Ops: []runner.Op{s.op}, Faults: a.Faults})
+	run, o, err := l.play(runner.Scenario{Ops: []runner.Op{s.op}, Faults: a.Faults})
+	if err != nil {
+		return t, false, err
+	}
 	class, _, _ := strings.Cut(c.Name, "/")
-	t = trial{words: c.Words, evidence: run.Evidence, outcome: o}
+	t = trial{words: c.Words, evidence: run.Evidence, outcome: o, key: a.Key}
 	if o == nil {
-		t.harms = []oracle.Harm{oracle.Distrust(class)}
+		t.harms = []oracle.Harm{oracle.Distrust(class, run.Evidence)}
 		return t, true, nil
 	}
 	if !a.Hit(run.Evidence) {
@@ -79,6 +93,9 @@ func (s *faultSearch) run(l *lab, c mutate.Case) (t trial, hit bool, err error) 
 	}
 	s.coverage.Cover(run.Evidence, s.labels.Of)
 	t.judge = func(o *outcome.Outcome) []oracle.Harm { return s.oracle(l).Harms(o, fault) }
+	if fault.Broken == "" {
+		t.excuse = func(h oracle.Harm) oracle.Excuse { return s.oracle(l).Excuse(o, fault, h) }
+	}
 	if s.classes&Recovery == 0 || !s.oracle(l).CanRecover(o, fault) {
 		t.harms = t.judge(o)
 		return t, true, nil
@@ -87,8 +104,9 @@ func (s *faultSearch) run(l *lab, c mutate.Case) (t trial, hit bool, err error) 
 	if t.harms = t.judge(o); len(t.harms) > 0 || err != nil {
 		return t, true, err
 	}
-	t = trial{words: c.Words + ", and the caller tries again once it is over", evidence: second.Evidence, outcome: second}
-	t.judge = func(second *outcome.Outcome) []oracle.Harm { return s.oracle(l).Recovered(o, second) }
+	t = trial{words: c.Words + ", and the caller tries again once it is over", evidence: second.Evidence, outcome: second, key: a.Key}
+	fault.Broken = l.brokenBy(second)
+	t.judge = func(second *outcome.Outcome) []oracle.Harm { return s.oracle(l).Recovered(o, second, fault) }
 	t.harms = t.judge(second)
 	return t, true, nil
 }
@@ -109,7 +127,7 @@ func (s *faultSearch) callAgain(l *lab, a *mutate.Attempt) (*outcome.Outcome, er
 
 // breaksRulesAlone reports whether the fault breaks an invariant by itself, so that the operation is not to blame.
 func (s *faultSearch) breaksRulesAlone(l *lab, c mutate.Case, start, late probe.State, o *outcome.Outcome) bool {
-	if !c.Spoils && o.Results[0].Told == nil {
+	if !c.Spoils && !o.Results[0].Failed() {
 		return false // it claims success, and success keeps the rules
 	}
 	maps.Copy(start, late)

@@ -44,6 +44,8 @@ func Baseline(t testing.TB, ev *probe.Evidence, c verdict.Contract, opts ...Opti
 	}
 	v = verdict.Expect(t, ev, c, cfg.want, why...)
 	if err := cfg.check(t, path, cfg.pin(t.Name(), ev, v)); err != nil {
+		headline, _, _ := strings.Cut(err.Error(), "\n")
+		v.Record(record.Test{TB: t, About: record.About{Failure: "the baseline does not match: " + headline}})
 		t.Fatalf("report.Baseline: %v", err)
 	}
 	return v

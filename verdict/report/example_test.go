@@ -66,13 +66,15 @@ func ExampleRender() {
 	matrix, _ := os.ReadFile(filepath.Join(dir, "report.md"))
 	fmt.Print(string(matrix))
 	// Output:
-	// # Acceptance matrix
+	// # redisatom: nothing needs action
 	//
-	// 1 case on redis 7.4.7: 1 ACCEPT.
+	// 0 accepted and 1 passed, on redis 7.4.7.
 	//
-	// | case | start | reply | end | verdict | owner | next action |
-	// | --- | --- | --- | --- | --- | --- | --- |
-	// | `TestTake`<br>`./verdict/report` | `stock: string "3"` | `2` | `stock: string "2"` | **ACCEPT**<br>effect: complete |  |  |
+	// ## Passed
+	//
+	// | test | what was seen |
+	// | --- | --- |
+	// | `TestTake` | The operation succeeded, and 1 write stayed. |
 }
 
 // goTest gives an example the t that a test has, and prints why it failed.

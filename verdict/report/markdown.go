@@ -9,43 +9,56 @@ import (
 	"github.com/redisatom/redisatom/internal/text"
 )
 
-// mostMarkdown keeps the matrix within the 65,536 characters of a GitHub comment.
+// mostMarkdown keeps the file within the 65,536 characters of a GitHub comment.
 const mostMarkdown = 60_000
 
 func (r *run) markdown() []byte {
 	var out bytes.Buffer
-	counts := each(r.Tallies(), func(t tally) string { return fmt.Sprintf("%d %s", t.N, t.Kind) })
-	fmt.Fprintf(&out, "# Acceptance matrix\n\n%s: %s.\n\n", prose(r.Summary()), strings.Join(counts, ", "))
-	out.WriteString("| case | start | reply | end | verdict | owner | next action |\n| --- | --- | --- | --- | --- | --- | --- |\n")
-	for i, c := range r.Cases {
-		row := "| " + strings.Join(c.cells(), " | ") + " |\n"
-		if out.Len()+len(row) > mostMarkdown {
-			rest := &run{Cases: r.Cases[i:]}
-			counts = each(rest.Tallies(), func(t tally) string { return fmt.Sprintf("%d %s", t.N, t.Kind) })
-			fmt.Fprintf(&out, "\n`report.html` lists %s more: %s.\n", text.Count(len(rest.Cases), "case"), strings.Join(counts, ", "))
-			break
+	fmt.Fprintf(&out, "# redisatom: %s\n\n%s\n", strings.ToLower(r.Headline()), prose(r.Summary()))
+	// Each part leaves the later ones room to say that they are there.
+	part := func(heading, head string, entries []string, room int) {
+		if len(entries) > 0 {
+			fmt.Fprintf(&out, "\n## %s\n\n%s", heading, head)
 		}
-		out.WriteString(row)
+		for i, entry := range entries {
+			if out.Len()+len(entry) > room {
+				fmt.Fprintf(&out, "\n`report.html` lists %d more.\n", len(entries)-i)
+				return
+			}
+			out.WriteString(entry)
+		}
 	}
+	part("Needs action", "", each(r.NeedsAction(), r.action), mostMarkdown*7/10)
+	part("Accepted", "| test | what happens | why that is accepted |\n| --- | --- | --- |\n", each(r.Accepted(), func(c *testCase) string {
+		return fmt.Sprintf("| %s | %s | %s |\n", c.title(), prose(text.Sentence(c.Sentence)), prose(c.Why))
+	}), mostMarkdown*8/10)
+	part("Passed", "| test | what was seen |\n| --- | --- |\n", each(r.Passed(), func(c *testCase) string {
+		return fmt.Sprintf("| %s | %s |\n", c.title(), prose(text.Sentence(c.Sentence)))
+	}), mostMarkdown*9/10)
+	part("Not covered", "", each(r.NotCovered(), func(g gap) string {
+		return fmt.Sprintf("- In %s: %s\n", code(g.Where()), prose(text.Clip(g.What, 300)))
+	}), mostMarkdown)
 	return out.Bytes()
 }
 
-func (c *testCase) cells() []string {
-	name := []string{code(c.Name), code(c.Package)}
+func (c *testCase) title() string {
 	if c.Corrects != nil {
-		name = append(name, "corrects "+code(c.Corrects.Name))
+		return code(c.Name) + ", which corrects " + code(c.Corrects.Name)
 	}
-	start, end := each(c.Start, code), each(c.End, code)
-	start = append(start, each(c.Faults, func(fault string) string { return "fault: " + code(fault) })...)
-	if len(end) == 0 {
-		end = []string{"unchanged"}
+	return code(c.Name)
+}
+
+func (r *run) action(c *testCase) string {
+	entry := fmt.Sprintf("- **%s** %s: %s\n", c.Kind, c.title(), prose(text.Sentence(c.Sentence)))
+	switch {
+	case r.FirstWithGuard(c): // indented, so that no line of it can end the block
+		return entry + "  - Fix: paste this guard at the beginning of the script.\n\n        " + strings.Join(c.Guard, "\n        ") + "\n\n"
+	case c.Guard != nil:
+		return entry + "  - Fix: the guard above.\n"
+	case c.Fix != "":
+		return entry + "  - Fix: " + prose(c.Fix) + "\n"
 	}
-	kind := []string{"**" + c.Kind + "**", "effect: " + prose(c.Effect)}
-	if note := c.Note(); note != "" {
-		kind = append(kind, prose(note))
-	}
-	return each([][]string{name, start, each(c.Reply, code), end, kind, {prose(c.Owner)}, {prose(c.Next)}},
-		func(lines []string) string { return strings.Join(lines, "<br>") })
+	return entry
 }
 
 var (

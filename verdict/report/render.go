@@ -6,18 +6,18 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/redisatom/redisatom/internal/record"
-	"github.com/redisatom/redisatom/internal/text"
 )
 
 // Render reads the records in dir and its subfolders, and writes two files
-// there. report.md is an acceptance matrix that fits a pull request comment.
-// report.html adds each script with its lines marked, state diffs,
-// transactions and timelines, and needs no other file.
+// there. report.md fits a pull request comment: what needs action, what is
+// accepted and why, what passed, and what was not covered. report.html adds
+// each case's script lines, requests and keys, and needs no other file.
 //
 // The same records give the same bytes. With no record, or one that is damaged
 // or newer than this package, it writes nothing and returns an error.
@@ -48,17 +48,17 @@ func load(dir string) (*run, error) {
 	if _, err := os.ReadDir(dir); err != nil {
 		return nil, fmt.Errorf("no folder of records: %w", err)
 	}
-	err := fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
+	err := fs.WalkDir(os.DirFS(dir), ".", func(file string, entry fs.DirEntry, err error) error {
 		// A failing test's record is also among its artifacts, under the same name.
-		if err != nil || entry.IsDir() || !strings.HasSuffix(path, record.Suffix) || seen[entry.Name()] {
+		if err != nil || entry.IsDir() || !strings.HasSuffix(file, record.Suffix) || seen[entry.Name()] {
 			return err
 		}
 		seen[entry.Name()] = true
-		rec, err := record.Load(filepath.Join(dir, path))
+		rec, err := record.Load(filepath.Join(dir, file))
 		if err != nil {
 			return err
 		}
-		c := newCase(rec, path)
+		c := newCase(rec, file)
 		c.Listings = markScripts(rec.Evidence, scripts)
 		r.Cases = append(r.Cases, c)
 		return nil
@@ -75,19 +75,23 @@ func load(dir string) (*run, error) {
 
 // arrange names the cases, puts first those that need action, and links them.
 func (r *run) arrange() {
+	r.dropSuperseded()
+	top := func(c *testCase) string { name, _, _ := strings.Cut(c.Name, "/"); return c.Package + " " + name }
 	slices.SortFunc(r.Cases, func(a, b *testCase) int {
-		return cmp.Or(cmp.Compare(a.Package, b.Package), cmp.Compare(a.Name, b.Name), cmp.Compare(a.order, b.order), cmp.Compare(a.File, b.File))
+		return cmp.Or(cmp.Compare(top(a), top(b)), cmp.Compare(a.order, b.order), cmp.Compare(a.File, b.File))
 	})
 	type test struct{ pkg, name string }
 	total, nth, byRun := map[test]int{}, map[test]int{}, map[string]*testCase{}
 	for _, c := range r.Cases {
-		total[test{c.Package, c.Name}]++
+		if c.Finding == nil && c.standing != unlisted { // an ID tells findings apart
+			total[test{c.Package, c.Name}]++
+		}
 		if byRun[c.runID] == nil {
 			byRun[c.runID] = c
 		}
 	}
 	for _, c := range r.Cases {
-		if t := (test{c.Package, c.Name}); total[t] > 1 {
+		if t := (test{c.Package, c.Name}); total[t] > 1 && c.Finding == nil && c.standing != unlisted {
 			nth[t]++
 			c.Name += fmt.Sprintf(" (%d)", nth[t])
 		}
@@ -95,7 +99,7 @@ func (r *run) arrange() {
 			c.Corrects, original.Corrections = original, append(original.Corrections, c)
 		}
 	}
-	slices.SortStableFunc(r.Cases, func(a, b *testCase) int { return cmp.Compare(a.urgency(), b.urgency()) })
+	slices.SortStableFunc(r.Cases, func(a, b *testCase) int { return cmp.Compare(a.standing, b.standing) })
 	for i, c := range r.Cases {
 		c.Number = i + 1
 		for _, l := range c.Listings {
@@ -106,30 +110,19 @@ func (r *run) arrange() {
 	}
 }
 
-// tally is how many cases have a verdict.
-type tally struct {
-	Kind string
-	N    int
-}
-
-// Tallies counts the cases of each kind that occurs.
-func (r *run) Tallies() (tallies []tally) {
-	counts := map[string]int{}
+// dropSuperseded keeps, of the records of a run whose test then failed, the one that says most.
+func (r *run) dropSuperseded() {
+	failedRuns, explained := map[string]bool{}, map[string]bool{}
 	for _, c := range r.Cases {
-		counts[c.Kind]++
-	}
-	for _, kind := range []string{"HOLD", "RECONCILE", "REPAIR", "ACCEPT"} {
-		if counts[kind] > 0 {
-			tallies = append(tallies, tally{kind, counts[kind]})
+		if c.standing == needsAction && c.failure != record.FailedLater {
+			for name := c.Package + " " + c.Name; name != "." && !explained[name]; name = path.Dir(name) {
+				explained[name] = true
+			}
 		}
 	}
-	return tallies
-}
-
-// Summary says how many cases there are, and on which servers they ran.
-func (r *run) Summary() string {
-	servers := each(r.Cases, func(c *testCase) string { return c.server })
-	slices.Sort(servers)
-	servers = slices.DeleteFunc(slices.Compact(servers), func(s string) bool { return s == "" })
-	return strings.TrimSuffix(text.Count(len(r.Cases), "case")+" on "+text.Join(servers, ", ", text.Line), " on ")
+	r.Cases = slices.DeleteFunc(r.Cases, func(c *testCase) bool { return c.failure == record.FailedLater && explained[c.Package+" "+c.Name] })
+	for _, c := range r.Cases {
+		failedRuns[c.Name+c.runID] = failedRuns[c.Name+c.runID] || c.failure != ""
+	}
+	r.Cases = slices.DeleteFunc(r.Cases, func(c *testCase) bool { return c.standing > needsAction && failedRuns[c.Name+c.runID] })
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/redisatom/redisatom/internal/record"
 	"github.com/redisatom/redisatom/probe"
 	"github.com/redisatom/redisatom/verdict"
+	"github.com/redisatom/redisatom/verdict/explore"
 	"github.com/redisatom/redisatom/verdict/report"
 )
 
@@ -79,7 +80,7 @@ func rows(markup string) (out []string) {
 	return out
 }
 
-func TestTheMatrixHasARowACaseWithTheUrgentFirst(t *testing.T) {
+func TestAReportOpensWithWhatNeedsAction(t *testing.T) {
 	f := newFolder(t)
 	f.add("TestA", runLedger(t, ledgerScript, probe.Absent()))
 	as(t, "TestB", func(tb testing.TB) {
@@ -89,18 +90,45 @@ func TestTheMatrixHasARowACaseWithTheUrgentFirst(t *testing.T) {
 
 	markdown, page := f.render()
 
-	lines := strings.Split(markdown, "\n")
-	assert.Regexp(t, `^3 cases on .*: 1 HOLD, 1 REPAIR, 1 ACCEPT\.$`, lines[2])
-	assert.Equal(t, "| case | start | reply | end | verdict | owner | next action |", lines[4])
-	assert.Contains(t, lines[6], "| `TestC`<br>`./verdict/report` | `counter: string \"0\"`<br>`ledger: string \"text\"`<br>`marker: absent` | "+
-		"`WRONGTYPE Operation against a key holding the wrong kind of value` | `counter: string \"1\"` | "+
-		"**HOLD**<br>effect: partial<br>expected ACCEPT | service team | Pause the source")
-	assert.Contains(t, lines[7], "| `FULL no room` | unchanged | **REPAIR**<br>effect: none<br>as expected | script author |")
-	assert.Contains(t, lines[8], "| `1` | `counter: string \"1\"`<br>`ledger: list [\"e1\"]`<br>`marker: string \"done\"` | **ACCEPT**<br>effect: complete |  |  |")
-	assert.Regexp(t, `^TestC .*\|counter: string "1"\|HOLD effect: partial`, rows(page)[1])
+	assert.Regexp(t, "^# redisatom: 1 case needs action\n\n1 accepted and 1 passed, on .*\n\n## Needs action\n\n"+
+		`- \*\*HOLD\*\* .TestC.: Script \w+ stopped at line 2, and 1 write stayed.\n  - Fix: Check that ledger is a list.*\n\n`+
+		`## Accepted\n\n.*\n.*\n\| .TestB. \| .*FULL no room. \| the test expects REPAIR \|\n\n`+
+		`## Passed\n\n.*\n.*\n\| .TestA. \| The operation succeeded, and 3 writes stayed. \|\n$`, markdown)
+	assert.Regexp(t, `^HOLD\|Script .* TestC .*\|Check that ledger`, rows(page)[1])
+	assert.Contains(t, visible(section(t, page, "TestC</h3>")), "If it happens in production, for the service team: Stop sending")
 
 	markdownAgain, pageAgain := f.render()
 	assert.Equal(t, markdown+page, markdownAgain+pageAgain)
+}
+
+func TestAReportTellsAcceptedFindingsPassingRacesAndGaps(t *testing.T) {
+	f, count := newFolder(t), fixture.Pipeline(fixture.Cmd{"INCR", "n"})
+	t.Run("faults", func(t *testing.T) {
+		explore.Faults(t, fixture.New(t), count, explore.Accept("applied-twice", "it is only a statistic"))
+	})
+	t.Run("race", func(t *testing.T) { explore.Races(t, fixture.New(t), []fixture.Op{count, count}) })
+
+	markdown, _ := f.render()
+
+	assert.Regexp(t, `(?s)^# redisatom: nothing needs action.*## Accepted.*applies twice.*\| it is only a statistic \|`+
+		`.*## Passed.*/race. \| 2 schedules run.*## Not covered.*ACL denials`, markdown)
+}
+
+func TestATestThatFailsAfterItsVerdictNeedsAction(t *testing.T) {
+	f := newFolder(t)
+	as(t, "TestPinned", func(tb testing.TB) {
+		report.Baseline(tb, runLedger(t, ledgerScript, probe.Absent()), verdict.Contract{}, report.Dir(t.TempDir()))
+	})
+	as(t, "TestOwnCheck", func(tb testing.TB) {
+		verdict.Require(tb, runLedger(t, ledgerScript, probe.Absent()), verdict.Contract{})
+		tb.Errorf("its own")
+	})
+
+	markdown, _ := f.render()
+
+	assert.Contains(t, markdown, "2 cases need action\n\n0 accepted and 0 passed")
+	assert.Contains(t, markdown, "`TestPinned`: The baseline does not match")
+	assert.Contains(t, markdown, "`TestOwnCheck`: The test failed after this verdict")
 }
 
 func TestAScriptsLinesAreMarkedByEachCaseAndByAll(t *testing.T) {
@@ -147,14 +175,14 @@ func TestTransactionsFaultsAndResendsAreShown(t *testing.T) {
 	f.add("TestMulti", fx.Run(fixture.Multi(fixture.Cmd{"INCR", "counter"}, fixture.Cmd{"LPUSH", "ledger", "e1"}), fault.Write("SET", "counter", "7")))
 	f.add("TestResend", fx.Run(func(ctx context.Context, rdb *redis.Client) (any, error) { return rdb.Incr(ctx, "counter").Result() }, fault.LoseReply()))
 
-	markdown, page := f.render()
+	_, page := f.render()
 
 	multi := section(t, page, "TestMulti</h3>")
 	assert.Contains(t, multi, "Transaction 1: committed with run-time errors")
 	assert.Subset(t, rows(multi), []string{"INCR counter|8|", "LPUSH ledger e1|WRONGTYPE Operation against a key holding the wrong kind of value|failed"})
 	assert.Regexp(t, `^\|meanwhile: .*counter: string "0" -> "7"`, rows(multi)[0])
 	assert.Equal(t, []string{"1|reply lost INCR counter → 9", "2|repeated INCR counter → 10"}, rows(section(t, page, "TestResend</h3>"))[:2])
-	assert.Contains(t, markdown, "fault: `lose the reply of the first write`")
+	assert.Contains(t, visible(page), "fault lose the reply of the first write")
 }
 
 func TestAFormat1RecordShowsItsScheduleAndItsMissingOriginal(t *testing.T) {
@@ -203,11 +231,11 @@ func TestUsersBytesStayTextInBothFiles(t *testing.T) {
 		fx.Seed(probe.State{s: probe.Hash(map[string]string{s: s})})
 		src := "--[==[" + s + "]==]\nredis.call('HSET', KEYS[1], 'f', ARGV[1]) redis.call('PUBLISH', ARGV[1], ARGV[1]) return redis.error_reply('ERR ' .. ARGV[1])"
 		ev := fx.Run(fixture.Script(src, []string{s}, s), fault.Write("SET", "other"+s, s))
-		as(t, "Test"+s, func(t testing.TB) {
-			verdict.Assert(t, ev, verdict.Contract{Error: s, Tolerate: []string{s}, Plan: &verdict.Plan{
-				ApprovedBy: "x" + s, Reason: "x" + s, Covers: ev.After, Channels: []string{s}, After: ev.After,
-			}})
-		})
+		contract := verdict.Contract{Error: s, Tolerate: []string{s}, Plan: &verdict.Plan{
+			ApprovedBy: "x" + s, Reason: "x" + s, Covers: ev.After, Channels: []string{s}, After: ev.After,
+		}}
+		as(t, "TestFails"+s, func(t testing.TB) { verdict.Assert(t, ev, contract) })
+		as(t, "TestKnown"+s, func(t testing.TB) { verdict.Expect(t, ev, contract, verdict.Reconcile) })
 	}
 
 	markdown, page := f.render()
@@ -218,12 +246,14 @@ func TestUsersBytesStayTextInBothFiles(t *testing.T) {
 	}
 	assert.NotRegexp(t, `<script|<img|<!--|<link|src="|url\(|href="[^#]`, page)
 	assert.Contains(t, visible(page), "--[==[</td><script>alert(1)</script>]==]")
-	table := strings.Split(strings.TrimSpace(markdown), "\n")[6:]
-	require.Len(t, table, len(texts))
-	for _, row := range table {
-		assert.Equal(t, 8, strings.Count(row, "|")-strings.Count(row, `\|`), row)
-		assert.NotContains(t, row, `\\|`)
-		assert.Regexp(t, `^[A-Za-z0-9 |.,;:()"'-]*$`, strings.NewReplacer("<br>", "", "**RECONCILE**", "").Replace(outsideCode(row)), row)
+	entries := slices.DeleteFunc(strings.Split(markdown, "\n"), func(line string) bool { return !strings.Contains(line, "Test") })
+	require.Len(t, entries, 2*len(texts))
+	for _, entry := range entries {
+		if strings.HasPrefix(entry, "|") {
+			assert.Equal(t, 4, strings.Count(entry, "|")-strings.Count(entry, `\|`), entry)
+			assert.NotContains(t, entry, `\\|`)
+		}
+		assert.Regexp(t, `^[A-Za-z0-9 |.,;:()"'-]*$`, strings.ReplaceAll(outsideCode(entry), "**RECONCILE**", ""), entry)
 	}
 }
 
@@ -265,15 +295,15 @@ func TestALargeCaseFoldsAroundItsFailure(t *testing.T) {
 
 func TestManyRecordsFoldTheMarkdownAndKeepEveryRowOfThePage(t *testing.T) {
 	f := newFolder(t)
-	saveCopies(t, f.dir, 600, runLedger(t, ledgerScript, probe.Absent()))
+	saveCopies(t, f.dir, 3000, runLedger(t, ledgerScript, probe.Absent()))
 	f.add("TestZ", runLedger(t, ledgerScript, probe.String("text")))
 
 	markdown, page := f.render()
 
 	assert.Less(t, len(markdown), 65_536)
 	assert.Contains(t, strings.Split(markdown, "\n")[6], "TestZ")
-	assert.Contains(t, markdown, fmt.Sprintf("lists %d cases more", 601-strings.Count(markdown, "| `Test")))
-	assert.Equal(t, 601, strings.Count(page, `<tr id="row-`))
+	assert.Contains(t, markdown, fmt.Sprintf("lists %d more", 3000-strings.Count(markdown, "| `Test")))
+	assert.Equal(t, 3001, strings.Count(page, `<tr id="row-`))
 	assert.Equal(t, 500, strings.Count(page, `id="case-`))
 }
 

@@ -28,8 +28,8 @@ type script struct {
 
 // site is a call in the source. A line may hold several.
 type site struct {
-	line    int
-	command string
+	line, column int
+	command      string
 }
 
 // marks counts, for each call, the runs in which it had each outcome.
@@ -53,7 +53,7 @@ type listing struct {
 func markScripts(ev *probe.Evidence, all map[string]*script) (listings []listing) {
 	byID, bySHA := map[string]listing{}, map[string]listing{}
 	for _, s := range ev.Scripts {
-		sha := clip(cmp.Or(s.SHA1, s.Function), 40)
+		sha := text.Clip(cmp.Or(s.SHA1, s.Function), 40)
 		if all[sha] == nil {
 			all[sha] = &script{SHA1: sha, marks: marks{}}
 		}
@@ -88,11 +88,11 @@ func (l listing) mark(step probe.Step) {
 			l.Script.marks.add(at, outcome)
 		}
 		if err != nil {
-			l.errors[at.line] = clip(err.String(), 200)
+			l.errors[at.line] = text.Clip(err.String(), 200)
 		}
 	}
 	for _, call := range step.Calls {
-		add(site{call.Line, command.Name(call.Args)}, call.Outcome, call.Error)
+		add(site{call.Line, call.Column, command.Name(call.Args)}, call.Outcome, call.Error)
 		blamed = blamed || call.Outcome == probe.Failed
 	}
 	if !blamed && len(step.Errors) == 1 { // an error of Lua's own belongs to no call
@@ -101,6 +101,12 @@ func (l listing) mark(step probe.Step) {
 	if len(step.Calls) > 0 || step.Outcome != "" && step.Runs > 0 && !status.Uncached(step) {
 		l.Script.runs++
 	}
+}
+
+// tally is how many runs gave a call an outcome.
+type tally struct {
+	Kind string
+	N    int
 }
 
 // sourceLine is a line of a script, or with Skipped a gap.
@@ -138,14 +144,16 @@ func (s *script) list(m marks, errors map[int]string, most int) (out []sourceLin
 			byLine[at.line][outcome] = max(byLine[at.line][outcome], n)
 		}
 	}
-	rank := func(i int) int {
-		if gravest := slices.IndexFunc(outcomes, func(o probe.CallOutcome) bool { return byLine[i+1][o] > 0 }); gravest >= 0 {
-			return rankOf(string(outcomes[gravest]))
+	rank := func(i int) text.Rank {
+		if gravest := slices.IndexFunc(outcomes, func(o probe.CallOutcome) bool { return byLine[i+1][o] > 0 }); gravest < 0 {
+			return text.Dispensable
+		} else if outcomes[gravest] != neverReached {
+			return status.Rank(string(outcomes[gravest]))
 		}
-		return ordinary
+		return text.Ordinary
 	}
-	for i, skipped := range choose(len(s.lines), most, rank) {
-		line := sourceLine{Number: i + 1, Text: clip(strings.ReplaceAll(s.lines[i], "\t", "    "), 400), Error: errors[i+1], Skipped: skipped}
+	for i, skipped := range text.Choose(len(s.lines), most, rank) {
+		line := sourceLine{Number: i + 1, Text: text.Clip(strings.ReplaceAll(s.lines[i], "\t", "    "), 400), Error: errors[i+1], Skipped: skipped}
 		for _, outcome := range outcomes {
 			if n := byLine[i+1][outcome]; n > 0 {
 				line.Marks = append(line.Marks, tally{string(outcome), n})

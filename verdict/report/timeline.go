@@ -27,7 +27,7 @@ type event struct {
 
 func timelineOf(r record.Record) (t timeline) {
 	ev := r.Evidence
-	t.Lanes = each(ev.Race, func(returned string) string { return clip(returned, 200) })
+	t.Lanes = each(ev.Race, func(returned string) string { return text.Clip(returned, 200) })
 	retained := map[string]bool{}
 	for _, change := range r.Verdict.Retained {
 		retained[change.Key] = len(ev.Race) == 0 // in a race, another operation may have written over it
@@ -49,19 +49,19 @@ func timelineOf(r record.Record) (t timeline) {
 			entries = append(entries, entry{step: &ev.Steps[i], number: number})
 		}
 	}
-	rank := func(i int) int {
+	rank := func(i int) text.Rank {
 		if entries[i].step == nil {
-			return decisive
+			return text.Decisive
 		}
-		return rankOf(status.Label(*entries[i].step, retained))
+		return status.Rank(status.Label(*entries[i].step, retained))
 	}
-	for i, skipped := range choose(len(entries), 60, rank) {
+	for i, skipped := range text.Choose(len(entries), 60, rank) {
 		switch e := entries[i]; {
 		case skipped > 0:
 			t.Events = append(t.Events, event{Skipped: skipped})
 		case e.step == nil:
 			what := e.intervention.Cause + " (" + text.Join(e.intervention.Changes, "; ", probe.Change.String) + ")"
-			t.Events = append(t.Events, event{Meanwhile: clip(what, 400)})
+			t.Events = append(t.Events, event{Meanwhile: text.Clip(what, 400)})
 		default:
 			request := eventOf(*e.step, retained)
 			if request.Number = e.number; len(ev.Race) > 0 {
@@ -74,24 +74,14 @@ func timelineOf(r record.Record) (t timeline) {
 }
 
 func eventOf(step probe.Step, retained map[string]bool) event {
-	e := event{Request: clip(step.String(), 200), Mark: clip(status.Label(step, retained), 20)}
+	e := event{Request: text.Clip(step.String(), 200), Mark: text.Clip(status.Label(step, retained), 20)}
 	if e.Mark == string(probe.Ran) { // the usual case needs no badge
 		e.Mark = ""
 	}
 	if reply := cmp.Or(step.Outcome, step.Reply); reply != "" {
-		e.Reply = clip(reply.String(), 200)
+		e.Reply = text.Clip(reply.String(), 200)
 	}
 	return e
-}
-
-func rankOf(word string) int {
-	switch probe.CallOutcome(word) {
-	case "", probe.Ran, probe.Unseen:
-		return ordinary
-	case probe.Stayed, probe.NotRun, neverReached:
-		return notable
-	}
-	return decisive
 }
 
 // transaction is one MULTI block, or with Skipped a gap.
@@ -103,7 +93,7 @@ type transaction struct {
 
 func transactionsOf(ev *probe.Evidence) (out []transaction) {
 	txs := ev.Transactions
-	for i, skipped := range choose(len(txs), 6, func(i int) int { return rankIf(i == len(txs)-1 || txs[i].Outcome != txs[i+1].Outcome) }) {
+	for i, skipped := range text.Choose(len(txs), 6, func(i int) text.Rank { return rankIf(i == len(txs)-1 || txs[i].Outcome != txs[i+1].Outcome) }) {
 		if skipped > 0 {
 			out = append(out, transaction{Skipped: skipped})
 			continue
@@ -113,8 +103,8 @@ func transactionsOf(ev *probe.Evidence) (out []transaction) {
 		if len(tx.Watched) > 0 {
 			title += ", watching " + text.Join(tx.Watched, ", ", keyspace.Label)
 		}
-		shown := transaction{Title: clip(title, 300)}
-		for j, skipped := range choose(len(tx.Commands), 12, func(j int) int { return rankIf(len(tx.Commands[j].Errors) > 0) }) {
+		shown := transaction{Title: text.Clip(title, 300)}
+		for j, skipped := range text.Choose(len(tx.Commands), 12, func(j int) text.Rank { return rankIf(len(tx.Commands[j].Errors) > 0) }) {
 			command := eventOf(tx.Commands[j], nil)
 			command.Skipped = skipped
 			shown.Commands = append(shown.Commands, command)
