@@ -24,6 +24,8 @@ type Error struct {
 	// Connection is set on a lost connection or a timeout, which tell the caller
 	// nothing of what happened. In Evidence it needs a request or a reply that was really lost.
 	Connection bool `json:",omitempty"`
+	// Crash is set, with Connection, for a caller that a fault has killed.
+	Crash bool `json:",omitempty"`
 	// Compile is set when a script or a library does not compile.
 	Compile bool `json:",omitempty"`
 }

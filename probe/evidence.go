@@ -39,6 +39,9 @@ type Evidence struct {
 	// Swallowed holds the failures that a script caught and did not return.
 	Swallowed []Error `json:",omitempty"`
 
+	// Marks are the operation's calls of explore.Step.
+	Marks []Mark `json:",omitempty"`
+
 	Faults []Fault `json:",omitempty"`
 	// Interventions are the changes that were not the operation's.
 	Interventions []Intervention `json:",omitempty"`
@@ -189,6 +192,13 @@ func (s Script) Lines() []string {
 		source = strings.ReplaceAll(shebang, "\r", "") + "\n" + rest
 	}
 	return strings.Split(strings.NewReplacer("\r\n", "\n", "\n\r", "\n", "\r", "\n").Replace(source), "\n")
+}
+
+// Mark is a point at which an operation did something outside Redis.
+type Mark struct {
+	Op    int `json:",omitempty"`
+	Step  int // it came before this index of Steps
+	Label string
 }
 
 // Message is something that the operation published.

@@ -123,6 +123,8 @@ func (f *facts) effect() Effect {
 		return Repeated
 	case len(f.failures) > 0:
 		return Partial
+	case f.told != nil && f.told.Crash && f.contract.After == nil: // more writes may have been meant to follow
+		return Unknown
 	case f.told == nil, f.misled != "", f.uncertain() && f.matchesAfter():
 		return Complete
 	case !f.uncertain(), f.contract.After != nil:

@@ -37,7 +37,7 @@ func (f *facts) mismatches() (all []mismatch) {
 	add(f.compileError(), advice.ScriptAuthor, "Mend the script.")
 	if f.contract.Result == nil && f.misled != "" && !f.excusedRefusal() {
 		add("the caller was misled: "+f.misled, advice.Caller,
-			advice.AnswerAlike+" If this answer is right, declare it in Contract.Result.")
+			advice.AnswerAlike(f.firstLost())+" If this answer is right, declare it in Contract.Result.")
 	}
 	add(f.wrongAnswer(), author, "Mend the code, or declare the outcome in the contract if it is meant.")
 	if f.told == nil && len(f.failures) > 0 && !f.failures[0].aborted && !f.matchesAfter() {

@@ -86,7 +86,7 @@ func (f *facts) fix() string {
 	case f.repeated != nil && len(f.failures) == 0:
 		return advice.Resend(*f.repeated)
 	case len(f.failures) == 0 && f.misled != "":
-		return advice.AnswerAlike
+		return advice.AnswerAlike(f.firstLost())
 	case len(f.failures) == 0 && f.uncertain(), len(f.failures) > 0 && f.failures[0].cut:
 		return advice.CloseGap(f.ev.Steps)
 	case len(f.failures) == 0 || f.failures[0].step < 0:
@@ -138,7 +138,10 @@ func precondition(name string, keys []string, err probe.Error) string {
 }
 
 func (f *facts) uncertainReason(effect Effect) string {
-	const told = "the caller got a connection error, and cannot know that "
+	told := "the caller got a connection error, and cannot know that "
+	if f.told.Crash {
+		told = "the caller crashed, and "
+	}
 	switch effect {
 	case None:
 		return told + "nothing was applied"

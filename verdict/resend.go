@@ -32,6 +32,14 @@ func (f *facts) findResends() {
 	}
 }
 
+// firstLost is the first request whose reply was lost, if there is one.
+func (f *facts) firstLost() (step probe.Step) {
+	if at := slices.IndexFunc(f.ev.Steps, func(s probe.Step) bool { return s.Delivery == probe.ReplyLost }); at >= 0 {
+		step = f.ev.Steps[at]
+	}
+	return step
+}
+
 // wroteOnBlindly reports a write that ran, whose reply was lost, that was never sent again, and that other writes followed.
 func (f *facts) wroteOnBlindly(i int) bool {
 	lost, wrote := f.ev.Steps[i], false

@@ -98,7 +98,7 @@ func TestRow4WritesThatStayedAfterAFailureAreHeld(t *testing.T) {
 	const partial = "HOLD partial"
 	thenMisses := inTurn(cmd{"INCR", "a"}, cmd{"GET", "c"})
 	runAll(t, []scenario{
-		{name: "a command failed", seed: textInB, op: halfDone, want: partial, says: "neither retry nor undo blindly", check: ownedBy("service team", verdict.Contract{})},
+		{name: "a command failed", seed: textInB, op: halfDone, want: partial, says: "and 1 write stayed fix Check that b", check: ownedBy("service team", verdict.Contract{})},
 		{name: "Error never excuses a write", seed: textInB, op: halfDone, contract: verdict.Contract{Error: "WRONGTYPE"}, want: partial},
 		{name: "nor does an invariant that holds", seed: textInB, op: carelessly(halfDone),
 			contract: verdict.Contract{Invariant: func(probe.State) error { return nil }}, want: partial},

@@ -92,10 +92,13 @@ func (v Verdict) trace() (rows [][]string) {
 			ends[tx.Multi] = tx.Outcome
 		}
 	}
-	number, next := 0, 0
+	number, next, marks := 0, 0, ev.Marks
 	for i := 0; i <= len(ev.Steps); i++ {
 		for ; next < len(ev.Interventions) && ev.Interventions[next].Step <= i; next++ {
 			rows = append(rows, []string{"", "meanwhile", meanwhile(ev.Interventions[next])})
+		}
+		for ; len(marks) > 0 && marks[0].Step <= i; marks = marks[1:] {
+			rows = append(rows, []string{"", "step", text.Line(marks[0].Label)})
 		}
 		if i == len(ev.Steps) || ev.Steps[i].Handshake {
 			continue
@@ -170,10 +173,14 @@ func schedule(ev *probe.Evidence) [][]string {
 	for i, returned := range ev.Race {
 		header, results = append(header, fmt.Sprintf("operation %d", i+1)), append(results, returned)
 	}
-	rows, next := [][]string{header}, 0
+	rows, next, marks := [][]string{header}, 0, ev.Marks
 	for i := 0; i <= len(ev.Steps); i++ {
 		for ; next < len(ev.Interventions) && ev.Interventions[next].Step <= i; next++ {
 			rows = append(rows, []string{"meanwhile", meanwhile(ev.Interventions[next])})
+		}
+		for ; len(marks) > 0 && marks[0].Step <= i; marks = marks[1:] {
+			rows = append(rows, make([]string, len(header)))
+			rows[len(rows)-1][marks[0].Op+1] = "step: " + text.Line(marks[0].Label)
 		}
 		if i == len(ev.Steps) || ev.Steps[i].Handshake || status.Uncached(ev.Steps[i]) && !ev.Steps[i].Queued {
 			continue

@@ -30,7 +30,6 @@ const (
 	Dirty       = "Send DISCARD or UNWATCH on every path, before the connection goes back to its pool."
 	Idempotency = "Give each request an ID. In one script, look the ID up, make the writes, and store the answer under the ID."
 	CheckFirst  = "Make every check that can refuse before the first write."
-	AnswerAlike = "Have the write store a token of this call, so that a resend can recognise its own first run and answer alike."
 )
 
 // Scope is the note on every acceptance.
@@ -57,7 +56,7 @@ func CloseGap(steps []probe.Step) string {
 	case wrote(pops...):
 		return "A popped item is lost if the work stops. Move it to a second list with LMOVE, and remove it there after the work."
 	}
-	return "Send these writes as one script or one MULTI block."
+	return "Send these writes as one script or one MULTI block; in a cluster their keys need one hash tag."
 }
 
 // Resend says how to keep a request that is sent again from applying twice.
@@ -68,7 +67,20 @@ func Resend(steps ...probe.Step) string {
 	case wrote(pops...):
 		return "A resend pops a second item, and the first is lost. Move items to a second list with LMOVE, and recover them from there."
 	}
-	return Idempotency + " Or turn the client's retries off (MaxRetries: -1), and treat a connection error as unknown."
+	return Idempotency + noRetries
+}
+
+const noRetries = " Or turn the client's retries off (MaxRetries: -1), and treat a connection error as unknown."
+
+// AnswerAlike says how to keep the answer to a resend from misleading the caller, given the request's first run.
+func AnswerAlike(first probe.Step) string {
+	switch wrote := writesOf([]probe.Step{first}); {
+	case wrote(slices.Concat(reads, parks, pops)...):
+		return Resend(first)
+	case wrote("DEL", "UNLINK", "HDEL", "SREM", "ZREM", "LREM", "XACK", "XDEL") && !wrote("SET", "HSET"):
+		return "A resend finds nothing left to remove. Treat that answer as success, and say so with explore.Answers." + noRetries
+	}
+	return "Store a token of this call with the write, and answer success when a resend finds its own token." + noRetries
 }
 
 // writesOf gives a test for whether any of some commands had its effect.
@@ -85,4 +97,12 @@ func writesOf(steps []probe.Step) func(names ...string) bool {
 	return func(names ...string) bool {
 		return slices.ContainsFunc(names, func(name string) bool { return wrote[name] })
 	}
+}
+
+// Recover is the advice for a run that a recovery did not mend, given the advice without one.
+func Recover(steps []probe.Step, otherwise string) string {
+	if otherwise == "" || strings.HasSuffix(otherwise, thenGo) || writesOf(steps)(slices.Concat(reads, parks)...) && !writesOf(steps)("XACK") {
+		return "Have the recovery find this unfinished work, and make the work safe to repeat."
+	}
+	return otherwise
 }

@@ -22,8 +22,8 @@ func ledgerBeside(t *test, n int) *fixture.Fixture {
 func exploring(fx *fixture.Fixture, faults *int) func() {
 	return func() {
 		report := must(explore.FindFaults(fx, recordEvent))
-		expect(len(report.Findings) == 2, "the partial write and the double count are found")
-		*faults = len(report.Tried)
+		expect(len(report.Findings) == 2 && len(report.Guards) == 1, "the partial write and the double count are found")
+		*faults = 2 * len(report.Tried) // the guard is proved on the same faults
 	}
 }
 
@@ -71,6 +71,16 @@ func exploreRows() []row {
 			expect(len(report.Findings) == 0 && report.Bound == "", "the search is exhaustive")
 			const serialRuns = 2 * 6 // each order twice, to learn what varies
 			return count(report.Schedules + serialRuns), count(factorial(12) / (factorial(4) * factorial(4) * factorial(4)))
+		}},
+		{"Histories of 5 operations of 5 commands to depth 3, Parallel", "the goal", 1, func() (quantity, quantity) {
+			t := &test{}
+			defer t.end()
+			start := time.Now()
+			report := must(explore.FindHistories(fixture.New(t, local), orderDesk(), explore.Parallel(), explore.Invariant(everyOrderIsSomewhere)))
+			expect(report.States > 20 && len(report.Findings) > 0, "the search reaches many states")
+			took := timed(time.Since(start))
+			took.text += fmt.Sprintf(" (%d states, %d faults, %d schedules)", report.States, report.Faults, report.Schedules)
+			return took, timed(30 * time.Second)
 		}},
 		{"a search of 924 schedules, Parallel", "the same, one at a time", 0, func() (quantity, quantity) {
 			t := &test{}

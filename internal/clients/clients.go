@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -117,7 +118,9 @@ type Set struct {
 
 	mu      sync.Mutex
 	stock   *Stock
-	ports   map[int]*tap.Port // the address that each operation of a race is given, and at 0 the fixture's own
+	ports   map[int]*tap.Port // the address that each operation is given, and at ownAddr the fixture's own
+	moved   bool              // operations are no longer given the fixture's own
+	former  []*tap.Port       // addresses that operations were given, and have dialled
 	pools   map[tap.Role]*Pool
 	retired []*Pool       // replaced, and perhaps still held by the code under test
 	own     *redis.Client // what Client returns
@@ -132,15 +135,21 @@ func NewSet(t *tap.Tap, stock *Stock, options *redis.Options, db int) *Set {
 // The roles of the client that a plain run is given, and of the test's own.
 var operationRole, testRole = tap.Role{Lent: true}, tap.Role{}
 
+// ownAddr stands among the owners of addresses for the test itself.
+const ownAddr = -1
+
 func (s *Set) addr(owner int) (_ string, err error) {
+	if owner == 0 && !s.moved {
+		owner = ownAddr
+	}
 	switch {
 	case s.closed:
 		return "", ErrClosed
 	case s.ports[owner] != nil:
-	case owner == 0 && s.stock.port != nil:
-		s.ports[0], s.stock.port = s.stock.port, nil
+	case owner == ownAddr && s.stock.port != nil:
+		s.ports[ownAddr], s.stock.port = s.stock.port, nil
 	default:
-		port, err := s.tap.Listen(tap.Role{Owner: owner, Lent: owner > 0})
+		port, err := s.tap.Listen(tap.Role{Owner: max(owner, 0), Lent: owner > 0})
 		if err != nil {
 			return "", err
 		}
@@ -178,14 +187,14 @@ func (s *Set) pool(role tap.Role) (_ *Pool, isNew bool, _ error) {
 func (s *Set) Addr() (string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.addr(0)
+	return s.addr(ownAddr)
 }
 
 // Client returns the test's own client: the same one, until it is closed or retired.
 func (s *Set) Client() (*redis.Client, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	addr, err := s.addr(0)
+	addr, err := s.addr(ownAddr)
 	if err != nil {
 		return nil, err
 	}
@@ -211,6 +220,41 @@ func (s *Set) Lend(owner int) (*redis.Client, *Pool, error) {
 	return p.copyAt(addr), p, nil
 }
 
+// MoveOn gives later operations other addresses, so that nothing which a library keeps by address carries over to them.
+func (s *Set) MoveOn() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.moved = true
+	for owner, port := range s.ports {
+		if owner == ownAddr {
+			continue
+		}
+		if delete(s.ports, owner); port.Used() {
+			s.former = append(s.former, port)
+		} else {
+			port.Close()
+		}
+	}
+	s.former = trim(s.former)
+}
+
+// MoveBack gives plain runs the fixture's own address again.
+func (s *Set) MoveBack() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.moved = false
+}
+
+// trim bounds what an exploration leaves from each run. A service that was built once holds one of the first.
+func trim[T interface{ Close() }](all []T) []T {
+	const most = 32
+	for len(all) > most {
+		all[most/2].Close()
+		all = slices.Delete(all, most/2, most/2+1)
+	}
+	return all
+}
+
 // At finds the client of ours that a port belongs to, if any.
 func (s *Set) At(port *tap.Port) *Pool {
 	s.mu.Lock()
@@ -223,6 +267,14 @@ func (s *Set) At(port *tap.Port) *Pool {
 	return nil
 }
 
+// IsOwn reports whether a port is not one that its present user was given: it is the test's own, or was another operation's.
+func (s *Set) IsOwn(port *tap.Port) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	own := s.pools[testRole]
+	return own != nil && own.port == port || s.moved && port == s.ports[ownAddr] || port.Shared.Load() || slices.Contains(s.former, port)
+}
+
 // Foreign reports whether a client other than ours has connected.
 func (s *Set) Foreign() bool {
 	s.mu.Lock()
@@ -232,7 +284,7 @@ func (s *Set) Foreign() bool {
 			return true
 		}
 	}
-	return false
+	return len(s.former) > 0
 }
 
 // RetireAll has every client replaced, for when their connections have closed:
@@ -254,7 +306,6 @@ func (s *Set) RetireCaching() {
 }
 
 func (s *Set) retire(stale func(*Pool) bool) {
-	const most = 32 // an exploration may need a new client for each run
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for role, p := range s.pools {
@@ -263,10 +314,7 @@ func (s *Set) retire(stale func(*Pool) bool) {
 			delete(s.pools, role)
 		}
 	}
-	for len(s.retired) > most { // a service that was built once holds one of the first
-		s.retired[most/2].Close()
-		s.retired = slices.Delete(s.retired, most/2, most/2+1)
-	}
+	s.retired = trim(s.retired)
 }
 
 // Close ends all that the test was given. It returns what makes the stock
@@ -275,7 +323,7 @@ func (s *Set) Close() (restock func() error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed = true
-	for _, port := range s.ports {
+	for _, port := range slices.AppendSeq(s.former, maps.Values(s.ports)) {
 		port.Close()
 	}
 	for _, p := range s.retired {

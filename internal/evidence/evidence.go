@@ -3,6 +3,7 @@ package evidence
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -34,7 +35,7 @@ type builder struct {
 func Build(log *runlog.Log, replay Replay) (*probe.Evidence, []Result) {
 	ev := &probe.Evidence{
 		ID: rand.Text()[:16], Before: log.Before, After: log.After, Prefix: log.Prefix, Server: log.Server, Client: log.Client,
-		Scripts: log.Scripts, Faults: log.Faults, Interventions: log.Interventions,
+		Scripts: log.Scripts, Faults: log.Faults, Interventions: log.Interventions, Marks: log.Marks,
 	}
 	b := &builder{log: log, ev: ev, replay: replay, doubts: slices.Clone(log.Doubts)}
 	b.listSteps()
@@ -68,6 +69,8 @@ func told(ev *probe.Evidence, op int, err error) *probe.Error {
 	e := probe.ErrorOf(err)
 	if e == nil {
 		return nil
+	} else if errors.Is(err, runlog.ErrCrashed) {
+		return &probe.Error{Message: e.Message, Connection: true, Crash: true}
 	}
 	e.Connection = e.Connection && status.Unanswered(ev.Steps, op) >= 0
 	return e
@@ -141,7 +144,7 @@ func (b *builder) mayHaveWritten(step probe.Step) bool {
 // doubtRun adds the doubts that the whole of the log shows.
 func (b *builder) doubtRun() {
 	log, steps := b.log, b.ev.Steps
-	if !log.Start.IsZero() && !slices.ContainsFunc(steps, func(step probe.Step) bool { return !step.Handshake }) {
+	if !log.Start.IsZero() && !errors.Is(log.Results[0].Err, runlog.ErrCrashed) && !slices.ContainsFunc(steps, func(step probe.Step) bool { return !step.Handshake }) {
 		doubt := runlog.Doubt{
 			Text: "the operation sent no request through the tap: it must use the client that it is given, fx.Client() or fx.Addr()",
 		}

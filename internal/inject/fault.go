@@ -27,6 +27,9 @@ const (
 	DenyKey
 	OutOfMemory
 	FlushScripts
+	Crash
+	Outage
+	Delay
 	// Explorations make these, which package fault does not offer.
 	Replace   // keys get other values
 	Rewrite   // the request gets other arguments
@@ -37,6 +40,7 @@ var names = map[Kind]string{
 	CloseReply: "lose the reply", ResetReply: "lose the reply to a reset", Silence: "withhold the reply",
 	Cut: "cut the connection", LoseServer: "lose the server", Write: "another client sends", Expire: "expire",
 	DenyCommand: "deny", DenyKey: "deny key", OutOfMemory: "run out of memory", FlushScripts: "flush the script cache",
+	Crash: "crash", Outage: "begin an outage", Delay: "delay",
 	Replace: "change a key", Rewrite: "change an argument", Misinform: "change a reply",
 }
 
@@ -57,6 +61,7 @@ type Fault struct {
 	Invalid string // why the fault makes no sense, if so
 
 	// The rest is for explorations.
+	AtStep   bool               // a Crash comes at the explore.Step that Key names, and not at a request
 	Optional bool               // it need not fire
 	Fits     func(Request) bool // narrows the aim
 	// Patient holds the request back until this many others have been sent, or none comes for a while.
@@ -80,7 +85,10 @@ type Request struct {
 func (f Fault) ChangesServer() bool { return f.Kind >= DenyCommand && f.Kind <= FlushScripts }
 
 // OnReply reports whether the fault lets the request run, and takes its reply.
-func (f Fault) OnReply() bool { return f.Kind >= CloseReply && f.Kind <= Silence }
+func (f Fault) OnReply() bool { return f.Kind >= CloseReply && f.Kind <= Silence || f.Kind == Crash }
+
+// OnWrite reports whether the fault is for a request that can write, for lack of another aim.
+func (f Fault) OnWrite() bool { return !f.Aimed() && (f.OnReply() || f.Kind == Delay) }
 
 // Aimed reports whether the fault names a request in any way.
 func (f Fault) Aimed() bool { return f.Command != "" || f.ByKey || f.Nth > 0 || f.Fits != nil }
@@ -100,7 +108,7 @@ func (f Fault) String() string {
 	target := "request"
 	if f.Command != "" {
 		target = text.Word(f.Command)
-	} else if !f.Aimed() && f.OnReply() {
+	} else if f.OnWrite() {
 		target = "write"
 	}
 	switch {
@@ -116,7 +124,14 @@ func (f Fault) String() string {
 	if f.ByKey {
 		target += " on key " + text.Word(f.Key)
 	}
-	if f.OnReply() {
+	switch {
+	case f.AtStep:
+		return "crash at step " + text.Word(f.Key)
+	case f.Kind == Crash:
+		return "crash after " + target
+	case f.Kind == Delay:
+		return "delay " + target
+	case f.OnReply():
 		return strings.Replace(what, "the reply", "the reply of "+target, 1)
 	}
 	return what + " before " + target

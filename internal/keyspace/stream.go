@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/redisatom/redisatom/internal/resp"
 )
@@ -103,6 +104,38 @@ func parseStream(info resp.Reply) Value {
 		s.Groups = append(s.Groups, group)
 	}
 	return s.Value()
+}
+
+// Delivering returns a value whose pending entries, if it has any, were delivered later by d.
+func (v Value) Delivering(d time.Duration) Value {
+	if len(v.Content().Delivered) == 0 {
+		return v
+	}
+	content := *v.Portable().content
+	content.Delivered = make(map[[2]string]string, len(content.Delivered))
+	for entry, at := range v.content.Delivered {
+		millis, _ := strconv.ParseInt(at, 10, 64)
+		content.Delivered[entry] = strconv.FormatInt(max(millis+d.Milliseconds(), 1), 10)
+	}
+	return Value{&content, v.expiry}
+}
+
+// WriteDeliveries gives each pending entry its time of delivery. One that was deleted is left out, since a claim would drop it.
+func (v Value) WriteDeliveries(key string, send func(args ...string)) {
+	if len(v.Content().Delivered) == 0 {
+		return
+	}
+	s, present := v.Stream(), map[string]bool{}
+	for _, entry := range s.Entries {
+		present[entry.ID] = true
+	}
+	for _, group := range s.Groups {
+		for _, p := range group.Pending {
+			if present[p.ID] {
+				send("XCLAIM", key, group.Name, p.Consumer, "0", p.ID, "TIME", s.Delivered[[2]string{group.Name, p.ID}], "JUSTID")
+			}
+		}
+	}
 }
 
 // write sends the commands that build the stream.

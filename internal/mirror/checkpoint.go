@@ -44,7 +44,7 @@ func (m *Mirror) Restore(overlay probe.State) error {
 func (m *Mirror) rewind(overlay probe.State) (surprised bool, err error) {
 	state, c := probe.State{}, m.checkpoint
 	for name := range c.drift {
-		if !c.state[name].Equal(m.values[name]) {
+		if !c.state[name].Equal(m.values[name]) || !sameDeliveries(c.state[name], m.values[name]) {
 			state[name] = c.state[name]
 		}
 	}

@@ -127,7 +127,7 @@ func (m *Mirror) Names(db int, name string, args []string) (names []string, comp
 func (m *Mirror) store(db int, name string, value keyspace.Value) (probe.Change, bool) {
 	m.noteDeadline(value.Deadline())
 	was, now := m.values[name], keyspace.As[probe.Value](value)
-	if was.Equal(now) {
+	if was.Equal(now) && sameDeliveries(was, now) {
 		return probe.Change{}, false
 	}
 	if m.values[name] = now; !was.Exists() {
@@ -141,7 +141,12 @@ func (m *Mirror) store(db int, name string, value keyspace.Value) (probe.Change,
 	if m.checkpoint.drift != nil {
 		m.checkpoint.drift[name] = true
 	}
-	return probe.Change{Key: name, Before: was, After: now}, true
+	return probe.Change{Key: name, Before: was, After: now}, len(value.Content().Delivered) == 0 || !was.Equal(now)
+}
+
+// sameDeliveries compares what is no change of a stream, and is kept all the same.
+func sameDeliveries(a, b probe.Value) bool {
+	return maps.Equal(keyspace.Of(a).Content().Delivered, keyspace.Of(b).Content().Delivered)
 }
 
 func (m *Mirror) noteDeadline(at int64) {

@@ -192,16 +192,17 @@ func (m *Mirror) Expire(name string) ([]probe.Change, error) {
 	return m.change([]string{name}, nil, nil, func(_, key string, send func(...string)) { send("PEXPIREAT", key, "1") })
 }
 
-// Age moves every deadline forward by d. The copy must be current.
+// Age brings every deadline nearer by d, and has pending entries idle for that much longer. The copy must be current.
 func (m *Mirror) Age(d time.Duration) ([]probe.Change, error) {
 	var names []string
 	for name, value := range m.values {
-		if keyspace.Of(value).Deadline() != 0 {
+		if v := keyspace.Of(value); v.Deadline() != 0 || len(v.Content().Delivered) > 0 {
 			names = append(names, name)
 		}
 	}
 	earlier := func(e keyspace.Expiry) int64 { return max(e.At-d.Milliseconds(), 1) }
 	return m.change(names, nil, nil, func(name, key string, send func(...string)) {
+		keyspace.Of(m.values[name]).Delivering(-d).WriteDeliveries(key, send)
 		keyspace.Of(m.values[name]).WriteExpiries(key, "AT", earlier, send)
 	})
 }

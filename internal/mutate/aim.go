@@ -72,7 +72,7 @@ func (p *Plan) Attempt(c Case, start probe.State, made func() []string) *Attempt
 			Change: func(sent []inject.Request, read func(string) probe.Value) probe.State {
 				a.Key = p.locate(t, sent, made)
 				a.Original, a.reached = read(a.Key), a.Key != ""
-				if a.reached && (!c.Expires || a.Original.TTL() > 0) { // a short TTL may have ended by itself
+				if a.reached && (!c.Expires || c.evicts || a.Original.TTL() > 0) { // a short TTL may have ended by itself
 					a.Late = probe.State{a.Key: c.change(a.Original)}
 				}
 				return a.Late

@@ -66,8 +66,8 @@ func (k keyFaults) hashFaults() {
 	}
 }
 
-// members lists a collection in the order that it is read, with scores for a sorted set.
-func members(v probe.Value) (items []string, scores map[string]float64) {
+// membersOf lists a collection in the order that it is read, with scores for a sorted set.
+func membersOf(v probe.Value) (items []string, scores map[string]float64) {
 	if scores = v.Scores(); scores == nil {
 		return v.Items(), nil
 	}
@@ -95,7 +95,7 @@ func collection(kind string, items []string, scores map[string]float64) probe.Va
 // memberFaults spoils each end of a collection, where pops and loops begin and
 // end, and removes the members that are looked up.
 func (k keyFaults) memberFaults() {
-	items, _ := members(k.before)
+	items, _ := membersOf(k.before)
 	ends := []string{"first", "last"}[:min(len(items), 2)]
 	for _, end := range ends {
 		index := func(items []string) int { return map[string]int{"last": len(items) - 1}[end] }
@@ -105,7 +105,7 @@ func (k keyFaults) memberFaults() {
 			}
 			words := fmt.Sprintf("the %s item of %s %s", end, k.label(), bad.words)
 			k.add(bad.class, end+"/"+bad.detail, words, func(original probe.Value) probe.Value {
-				items, scores := members(original)
+				items, scores := membersOf(original)
 				if len(items) == 0 {
 					return original
 				}
@@ -127,7 +127,7 @@ func (k keyFaults) memberFaults() {
 		if looked[member] && len(items) > 1 {
 			words := fmt.Sprintf("member %s of %s is missing", text.Word(member), k.label())
 			k.add("missing", k.Name(member), words, func(original probe.Value) probe.Value {
-				items, scores := members(original)
+				items, scores := membersOf(original)
 				return collection(original.Type(), slices.DeleteFunc(items, func(item string) bool { return item == member }), scores)
 			})
 		}

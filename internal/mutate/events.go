@@ -36,6 +36,73 @@ func (p *Plan) Network(yield func(Case) bool) {
 	}
 }
 
+// Crashes kills the caller after each request, and at each call of explore.Step.
+func (p *Plan) Crashes(yield func(Case) bool) {
+	for _, at := range slices.Concat(p.points, p.extra) {
+		crash := Case{Name: "crash/" + at.name(), Words: "the caller crashes after " + at.String(), at: at, fault: inject.Fault{Kind: inject.Crash}}
+		if !at.probe().Queued && at.Name != "MULTI" && !yield(crash) {
+			return
+		}
+	}
+	seen := map[string]int{}
+	for _, mark := range p.healthy.Evidence.Marks {
+		label := outcome.Plain(mark.Label, "ID")
+		seen[label]++
+		fits := func(r inject.Request) bool { return outcome.Plain(r.Keys[0], "ID") == label }
+		if !yield(Case{
+			Name: "crash/step-" + text.Slug(label), Words: "the caller crashes at step " + text.Quote(label),
+			fault: inject.Fault{Kind: inject.Crash, AtStep: true, Key: label, Fits: fits, Nth: seen[label]},
+		}) {
+			return
+		}
+	}
+}
+
+// Outages makes each request fail with its resends, while the next gets through.
+func (p *Plan) Outages(yield func(Case) bool) {
+	for _, at := range slices.Concat(p.points, p.extra) {
+		words := at.String() + " fails in a short outage"
+		c := Case{Name: "outage/" + at.name(), Words: words, at: at, fault: inject.Fault{Kind: inject.Outage}}
+		if !at.probe().Queued && at.Name != "EXEC" && !yield(c) {
+			return
+		}
+	}
+}
+
+// Delays has each write land after its own resend.
+func (p *Plan) Delays(yield func(Case) bool) {
+	for _, at := range p.points {
+		words := at.String() + " is delayed until the operation has returned"
+		c := Case{Name: "delay/" + at.name(), Words: words, at: at, fault: inject.Fault{Kind: inject.Delay}}
+		if step := at.probe(); step.Write && !step.Queued && !p.Table.Blocks(at.Name, at.Args) && !yield(c) {
+			return
+		}
+	}
+}
+
+// Evictions removes each key before each request at which it may exist.
+func (p *Plan) Evictions(yield func(Case) bool) {
+	for _, t := range p.targets {
+		for _, at := range p.points {
+			exists := p.healthy.Evidence.Before[t.key].Exists() ||
+				slices.ContainsFunc(t.uses, func(u outcome.Use) bool { return u.Step < at.step && u.Wrote() })
+			if exists && at.canFollowAnEvent() && !yield(Case{
+				Name: "eviction/" + t.name + "/" + at.name(), Words: p.label(t) + " is evicted before " + at.String(),
+				Spoils: true, Expires: true, evicts: true, at: at, target: t, change: remove,
+			}) {
+				return
+			}
+		}
+	}
+}
+
+func remove(probe.Value) probe.Value { return probe.Absent() }
+
+// canFollowAnEvent reports whether something that happens just before a request can differ from the same before a neighbour.
+func (p *point) canFollowAnEvent() bool {
+	return !p.probe().Queued && (p.index == 0 || p.Name != "MULTI") && p.Name != "UNWATCH"
+}
+
 // Expiry ends each TTL before each request. Before the first an expired key is a missing one, unless it is private.
 func (p *Plan) Expiry(yield func(Case) bool) {
 	for _, t := range p.targets {
@@ -47,12 +114,12 @@ func (p *Plan) Expiry(yield func(Case) bool) {
 			for ; len(uses) > 0 && uses[0].Step < at.step; uses = uses[1:] {
 				hasTTL = p.leavesTTL(uses[0], t, hasTTL)
 			}
-			if !hasTTL || at.probe().Queued || at.index > 0 && at.Name == "MULTI" || at.Name == "UNWATCH" || at.index == 0 && !p.Private(t.key) {
+			if !hasTTL || !at.canFollowAnEvent() || at.index == 0 && !p.Private(t.key) {
 				continue
 			}
 			if !yield(Case{
 				Name: "expiry/" + t.name + "/" + at.name(), Words: p.label(t) + " expires before " + at.String(),
-				Spoils: true, Expires: true, at: at, target: t, change: func(probe.Value) probe.Value { return probe.Absent() },
+				Spoils: true, Expires: true, at: at, target: t, change: remove,
 			}) {
 				return
 			}

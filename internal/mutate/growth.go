@@ -26,16 +26,44 @@ func (p *Plan) LargeCollections(yield func(Case) bool) {
 		k := p.keyFaults(&byScripts, all)
 		switch {
 		case !k.readsValues() || !slices.Contains([]string{keyspace.List, keyspace.Set, keyspace.ZSet, keyspace.Hash, keyspace.Stream}, k.kind()):
-		case !k.before.Exists() || k.kind() == keyspace.Stream && len(k.before.Entries()) == 0:
+		case !k.before.Exists() && !k.after.Exists() || k.kind() == keyspace.Stream && len(k.before.Entries()) == 0:
 			p.LeaveOut("a large %s, since it has no item to copy", k.label())
 		default:
-			k.add("large", "", fmt.Sprintf("%s holds %d more items", k.label(), pastUnpack), grow)
+			k.growths()
 		}
 	}
 	yieldAll(all["large"], yield)
 }
 
-func grow(original probe.Value) probe.Value {
+// growths copies an item that the key has, or else one that the operation gives it. A range of
+// scores may take only the old items or only those to come, so a sorted set grows at each end too.
+func (k keyFaults) growths() {
+	add := func(detail, words string, score ...float64) {
+		k.add("large", detail, fmt.Sprintf("%s holds %d more items%s", k.label(), pastUnpack, words), func(original probe.Value) probe.Value {
+			if original.Exists() {
+				return grow(original, score...)
+			}
+			return without(grow(k.after, score...), k.after)
+		})
+	}
+	if add("", ""); k.kind() == keyspace.ZSet {
+		add("low", " with low scores", 1)
+		add("high", " with high scores", 1<<62)
+	}
+}
+
+// without takes the members of one set or sorted set out of another, so that an operation can still add them.
+func without(grown, members probe.Value) probe.Value {
+	if grown.Type() != keyspace.Set && grown.Type() != keyspace.ZSet {
+		return grown
+	}
+	items, scores := membersOf(grown)
+	own, _ := membersOf(members)
+	return collection(grown.Type(), slices.DeleteFunc(items, func(item string) bool { return slices.Contains(own, item) }), scores)
+}
+
+// grow gives the new members of a sorted set the score, if there is one.
+func grow(original probe.Value, score ...float64) probe.Value {
 	if entries := original.Entries(); len(entries) > 0 {
 		millis, _, _ := strings.Cut(original.LastID(), "-")
 		for i := range pastUnpack {
@@ -50,14 +78,14 @@ func grow(original probe.Value) probe.Value {
 		}
 		return probe.Hash(fields)
 	}
-	items, scores := members(original)
+	items, scores := membersOf(original)
 	for i := 0; i < pastUnpack && len(items) > 0; i++ {
 		item := items[0]
 		if original.Type() != keyspace.List {
 			item = sibling(item, i)
 		}
 		if items = append(items, item); scores != nil {
-			scores[item] = scores[items[0]]
+			scores[item] = append(score, scores[items[0]])[0]
 		}
 	}
 	return collection(original.Type(), items, scores)

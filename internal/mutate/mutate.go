@@ -29,6 +29,7 @@ type Case struct {
 	// Need is what a check would have to require to refuse that, if a check can.
 	Need *Need
 
+	evicts bool // its key need not have a TTL
 	fault  inject.Fault
 	at     *point // the request that it is aimed at, if any
 	target *target
@@ -89,6 +90,21 @@ type target struct {
 	key, name string
 	first     *point // where it is first named
 	uses      []outcome.Use
+}
+
+// Occasional reports whether a case is aimed at a request that some healthy runs do not make.
+func (p *Plan) Occasional(c Case, samples []*outcome.Outcome) bool {
+	if c.at == nil && c.target == nil {
+		return false
+	}
+	at := c.at
+	if at == nil {
+		at = c.target.first
+	}
+	aimed := p.aim(inject.Fault{}, at)
+	return slices.ContainsFunc(samples, func(o *outcome.Outcome) bool {
+		return len(slices.DeleteFunc(pointsOf(o), func(other *point) bool { return !aimed.Fits(other.Request) })) < aimed.Nth
+	})
 }
 
 // Learn takes the healthy runs, of which the last is explored.

@@ -85,7 +85,7 @@ func (p *Plan) Values(yield func(Case) bool) {
 		if k.usedBy(k.waitsLong) {
 			p.LeaveOut("%s missing, since the operation would wait for it", k.label())
 		} else if k.before.Exists() && (k.isRead() || k.before.TTL() > 0) {
-			k.add("missing", "", k.label()+" is missing", func(probe.Value) probe.Value { return probe.Absent() })
+			k.add("missing", "", k.label()+" is missing", remove)
 		}
 	}
 	yieldAll(slices.Concat(all["malformed"], all["overflow"], all["missing"]), yield)

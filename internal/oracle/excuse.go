@@ -35,12 +35,13 @@ func (j Faults) Excuse(o *outcome.Outcome, fault Fault, h Harm) Excuse {
 	slices.SortStableFunc(candidates, func(a, b []string) int { return len(a) - len(b) })
 	for _, keys := range candidates {
 		lenient := j
+		lenient.Cold = func() *outcome.Pattern { return nil } // it is known only for the keys that are declared
 		for _, key := range keys {
 			lenient.BestEffort = append(slices.Clip(lenient.BestEffort), exactly(key))
 		}
 		// To give up several keys, and with them all that the operation writes, would leave nothing to test.
 		leavesSome := len(keys) == 1 || (trial{Faults: lenient}).writesWhenHealthy()
-		if len(keys) > 0 && len(keys) <= 4 && leavesSome && clears(lenient, o) {
+		if len(keys) > 0 && len(keys) <= 2 && leavesSome && clears(lenient, o) {
 			return Excuse{BestEffort: keys}
 		}
 	}

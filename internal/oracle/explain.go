@@ -7,8 +7,10 @@ import (
 	"strings"
 
 	"github.com/redisatom/redisatom/internal/advice"
+	"github.com/redisatom/redisatom/internal/evidence"
 	"github.com/redisatom/redisatom/internal/outcome"
 	"github.com/redisatom/redisatom/internal/runlog"
+	"github.com/redisatom/redisatom/internal/search"
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
 )
@@ -33,16 +35,16 @@ func (j Races) raced(o *outcome.Outcome, candidates []candidate) *Harm {
 			h.Name = name
 		}
 	}
-	if byResend := j.resendInRace(o, h); byResend != nil {
-		h = byResend
+	if byFault := j.faultInRace(o, h); byFault != nil {
+		h = byFault
 	}
 	h.Reason = fmt.Sprintf("no serial order ends like this: %s, as after the order %s",
 		j.differences(o, nearest), OrderInWords(nearest.Order))
 	return h
 }
 
-// resendInRace is the harm of a schedule in which a resend did what needs no other operation, or nil.
-func (j Races) resendInRace(o *outcome.Outcome, h *Harm) *Harm {
+// faultInRace is the harm of a schedule in which a fault did what needs no other operation, or nil.
+func (j Races) faultInRace(o *outcome.Outcome, h *Harm) *Harm {
 	steps := o.Evidence.Steps
 	if at := slices.IndexFunc(steps, func(step probe.Step) bool { return step.Repeated }); at >= 0 {
 		var keys []string
@@ -53,8 +55,14 @@ func (j Races) resendInRace(o *outcome.Outcome, h *Harm) *Harm {
 		}
 		return j.appliedTwice(o, at, keys)
 	}
+	if op := slices.IndexFunc(o.Results, evidence.Result.Uncertain); op >= 0 && search.Preemptions(o.Moves) == 0 && len(h.Keys) > 0 {
+		return &Harm{Class: Partial, Site: Site{Name: "between-requests"}, Details: h.Details, Keys: h.Keys, Effect: Part, Fix: advice.CloseGap(steps)}
+	}
 	if at := answeredAnew(steps); at >= 0 {
-		return &Harm{Class: Misled, Site: *j.stepSite(o.Evidence, steps[at]), Details: h.Details, Keys: h.Keys, Fix: advice.AnswerAlike}
+		return &Harm{
+			Class: Misled, Site: *j.stepSite(o.Evidence, steps[at]), Details: h.Details, Keys: h.Keys,
+			Fix: advice.AnswerAlike(steps[steps[at].First]),
+		}
 	}
 	return nil
 }
@@ -79,7 +87,7 @@ func (j Races) differences(o *outcome.Outcome, nearest candidate) string {
 }
 
 // valueIn finds how a key ends in a run, where its name may be another.
-func (j Races) valueIn(o *outcome.Outcome, key string) probe.Value {
+func (j Judge) valueIn(o *outcome.Outcome, key string) probe.Value {
 	if value, found := o.Evidence.After[key]; found {
 		return value
 	}
@@ -127,12 +135,14 @@ func gapCloser(o *outcome.Outcome) string {
 		unguarded, pipelined = unguarded || bare && watching[step.Op], pipelined || bare && step.Pipelined
 	}
 	switch {
+	case len(ev.Marks) > 0:
+		return "Keep the lock until the work outside Redis is done, or have each write check a version that shows a stale read."
 	case unguarded:
 		return "WATCH guards only a MULTI block on its own connection: write with tx.TxPipelined, not with tx.Pipelined or another client."
 	case slices.ContainsFunc(ev.Transactions, func(tx probe.Transaction) bool { return tx.Outcome == probe.TxAborted }):
 		return "After WATCH aborts a transaction, read again inside the next attempt or return an error; or do it all in one script."
-	case expired(o.Moves) != noExpiry:
-		return "Compare the holder's token and write in one script, or under WATCH on the key that expires."
+	case expired(o.Moves) != noExpiry && !o.Moves[0].Event:
+		return "A key can expire between a check and a write. Check it, or a lock's token, in the script that writes, or WATCH it."
 	case pipelined:
 		return "A pipeline is not isolated: send its commands in MULTI (under WATCH if they rest on a read), or as one script."
 	}

@@ -2,6 +2,7 @@ package oracle
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/redisatom/redisatom/internal/advice"
@@ -33,6 +34,8 @@ type Faults struct {
 	FillsCache func() bool
 	// Down gives what the operation does when none of its requests gets through, or nil.
 	Down func() *outcome.Pattern
+	// Cold gives what it does when its best-effort keys are missing, or nil.
+	Cold func() *outcome.Pattern
 }
 
 // trial is a run under a fault, beside the healthy runs.
@@ -53,12 +56,18 @@ func (j Faults) Harms(o *outcome.Outcome, fault Fault) []Harm {
 	if len(o.Evidence.Doubts) > 0 {
 		return []Harm{Distrust(fault.Class, o.Evidence)}
 	}
-	harms := j.newTrial(o, fault).harms()
-	if slices.ContainsFunc(harms, func(h Harm) bool { return h.Line > 0 }) {
-		o.Evidence.Explain() // so that the ID names the call
-		harms = j.newTrial(o, fault).harms()
+	return append(withRule(j.newTrial(o, fault).named(), fault), dirty(o)...)
+}
+
+// named is harms with whole IDs. To name the call that failed in a script takes a trace.
+func (t trial) named() []Harm {
+	harms := t.harms()
+	if !slices.ContainsFunc(harms, func(h Harm) bool { return h.Line > 0 }) {
+		return harms
 	}
-	return append(withRule(harms, fault), dirty(o)...)
+	t.Evidence.Explain()
+	t.failure = t.firstFailure(t.Evidence)
+	return t.harms()
 }
 
 // withRule adds a broken rule to the first harm, or makes it one of its own.
@@ -80,10 +89,20 @@ func (t trial) harms() (harms []Harm) {
 	} else if t.fault.Class == NoFault {
 		judge = t.refusalWithEffect
 	}
-	if h := judge(); h != nil {
+	lost := t.lostTTL()
+	if h := judge(); h != nil && (h.Class != Partial || lost == nil || !t.lacksOnlyTTLs(lost[0].Keys)) {
 		harms = append(harms, *h)
 	}
-	return append(harms, t.lostTTL()...)
+	return append(harms, lost...)
+}
+
+// lacksOnlyTTLs reports whether a run has made all of the healthy run's writes, but for the TTLs of some keys.
+func (t trial) lacksOnlyTTLs(keys []string) bool {
+	writes := func(o *outcome.Outcome) map[write]int {
+		return t.writes(o, 0, func(u outcome.Use) bool { return u.Wrote() && !command.Has(u.Name, command.SetsTTL) })
+	}
+	elsewhere := slices.ContainsFunc(t.difference.Keys, func(key string) bool { return !slices.Contains(keys, key) })
+	return !elsewhere && maps.Equal(writes(t.Outcome), writes(t.Healthy.Sample()))
 }
 
 // NoFault is the Class of a healthy run that is judged for itself.
@@ -134,7 +153,7 @@ func (t trial) againstHealthy() *Harm {
 		return t.appliedTwice(t.Outcome, repeat, t.difference.Keys)
 	case !t.complete() && t.hasEffect():
 		return t.partial()
-	case t.result.Uncertain(), t.complete() && t.sameResult, t.followsBestEffort():
+	case t.result.Uncertain(), t.complete() && t.saysAsMuch(), t.followsBestEffort(), t.fellBack():
 		return nil
 	case !t.sameResult && resent >= 0 && (t.hasEffect() || status.Unanswered(t.Evidence.Steps, 0) < 0):
 		return t.misledByResend(resent)
@@ -146,6 +165,22 @@ func (t trial) againstHealthy() *Harm {
 		return t.wrongAnswer()
 	}
 	return nil
+}
+
+// saysAsMuch reports whether the result is the healthy one, another refusal in place
+// of its refusal, or an error that is declared to mean that the work is done.
+func (t trial) saysAsMuch() bool {
+	return t.sameResult || t.result.Failed() && t.Healthy.Sample().Results[0].Failed() || t.result.Told != nil && !t.result.Failed()
+}
+
+// fellBack reports whether the run took best-effort keys that it could not reach for missing ones.
+func (t trial) fellBack() bool {
+	steps := troubled(t.Evidence.Steps)
+	if len(t.BestEffort) == 0 || len(steps) == 0 || slices.ContainsFunc(steps, func(step int) bool { return !t.onlyBestEffort(t.Outcome, step) }) {
+		return false
+	}
+	cold := t.Cold()
+	return cold != nil && t.complete() && cold.SameResult(t.Outcome, 0)
 }
 
 // followsBestEffort reports whether only best-effort writes were lost or repeated, and the answer is true of the other keys.
@@ -194,6 +229,6 @@ func (t trial) refusalWithEffect() *Harm {
 	return &Harm{
 		Class: Partial, Site: Site{Name: "refusal-after-write"}, Details: []string{NoFault, t.damage(t.stayed)}, Keys: t.stayed,
 		Effect: Part, Certain: true, Fix: advice.CheckFirst,
-		Reason: fmt.Sprintf("the operation refused with %v, and its writes to %s stayed", t.result, t.list(t.stayed)),
+		Reason: fmt.Sprintf("the operation refused with %v, and its changes to %s stayed", t.result, t.list(t.stayed)),
 	}
 }

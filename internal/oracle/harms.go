@@ -82,7 +82,8 @@ func (t trial) misledByResend(at int) *Harm {
 	}
 	h := &Harm{
 		Class: Misled, Site: *t.stepSite(t.Evidence, t.Evidence.Steps[at]), Details: []string{told, t.damage(t.stayed)}, Keys: t.stayed,
-		Effect: Nothing, Reason: "the resend was answered otherwise than the first run: " + t.answers(), Fix: advice.AnswerAlike,
+		Effect: Nothing, Reason: "the resend was answered otherwise than the first run: " + t.answers(),
+		Fix: advice.AnswerAlike(t.Evidence.Steps[t.Evidence.Steps[at].First]),
 	}
 	if t.hasEffect() {
 		h.Effect = Everything
@@ -119,7 +120,8 @@ func (t trial) wrongAnswer() *Harm {
 	name, words := t.lostRequest()
 	return &Harm{
 		Class: Misled, Site: t.site("wrong-answer"), Details: []string{name}, Effect: Nothing,
-		Reason: "the answer rests on a request that failed: " + t.answers(), Fix: fmt.Sprintf("Return the error of %s to the caller.", words),
+		Reason: "the answer rests on a request that failed: " + t.answers(),
+		Fix:    fmt.Sprintf("Return the error of %s to the caller. If that is a cache to fall back from, declare it with explore.BestEffort.", words),
 	}
 }
 
@@ -128,14 +130,14 @@ func (t trial) partial() *Harm {
 		Class: Partial, Site: t.site("between-requests"), Details: []string{t.damage(t.stayed)}, Effect: Part,
 		Keys:    slices.Concat(t.difference.Keys, t.stayed),
 		Certain: t.fault.Spoils && t.failure != nil && t.result.Failed(),
-		Reason:  fmt.Sprintf("the writes to %s stayed, and %s did not end as in a healthy run", t.list(t.stayed), t.list(t.difference.Keys)),
+		Reason:  fmt.Sprintf("the changes to %s stayed, and %s did not end as in a healthy run", t.list(t.stayed), t.list(t.difference.Keys)),
 	}
 	healthy := t.Healthy.Sample()
 	switch _, lost := t.lostRequest(); {
 	case t.failure != nil: // the verdict on this run alone knows what to check
 	case t.fault.Spoils:
 		h.Name, h.Fix = "refusal-after-write", advice.CheckFirst
-		h.Reason = fmt.Sprintf("the operation answered %v, and its writes to %s stayed", t.result, t.list(t.stayed))
+		h.Reason = fmt.Sprintf("the operation answered %v, and its changes to %s stayed", t.result, t.list(t.stayed))
 	case !healthy.HasEffect():
 		h.Reason = fmt.Sprintf("the operation wrote %s, which a healthy run does not", t.list(t.stayed))
 		h.Fix = fmt.Sprintf("Stop at the error of %s, and do not take it for an empty reply.", lost)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/redisatom/redisatom/internal/outcome"
 	"github.com/redisatom/redisatom/internal/runlog"
+	"github.com/redisatom/redisatom/internal/search"
 )
 
 // Reference is a serial order of some operations, and how it ends.
@@ -21,6 +22,8 @@ type Races struct {
 	Judge
 	// References gives the serial runs of the operations that absent does not mark.
 	References func(absent []bool) ([]*Reference, error)
+	// Settles is set when all runs are judged after a recovery.
+	Settles bool
 }
 
 // candidate is a Reference beside a run.
@@ -44,7 +47,9 @@ func (j Races) Harm(o *outcome.Outcome, broken string) (_ *Harm, near []*Referen
 	nearest := candidates[0]
 	best, near := nearest, nearestOf(candidates)
 	var quitters []int
-	if best.distance() > 0 {
+	if len(o.Evidence.Faults) == 0 && search.Preemptions(o.Moves) == 0 { // it is a serial order itself
+		best.Difference = outcome.Difference{}
+	} else if best.distance() > 0 {
 		quitters = j.quitters(o, candidates)
 	}
 	for subset := 1; subset < 1<<len(quitters) && best.distance() > 0; subset++ {

@@ -14,7 +14,7 @@ import (
 // quitters lists the operations that may be left out: those that were told nothing certain, and those that were refused.
 func (j Races) quitters(o *outcome.Outcome, references []candidate) (ops []int) {
 	for op, r := range o.Results {
-		if r.Uncertain() || r.Answer != evidence.Done && j.refused(o, op, references) {
+		if r.Uncertain() || j.Settles && (r.Failed() || refusing(r)) || r.Answer != evidence.Done && j.refused(o, op, references) {
 			ops = append(ops, op)
 		}
 	}

@@ -211,7 +211,8 @@ func (t template) split(s string) []string {
 		}
 		switch {
 		case !t.holes[i].anyLength:
-			return rest != "" && isWordByte(rest[0]) && endsAt(len(firstToken(rest)))
+			length := t.holes[i].length // a token of a fixed length may hold a - or a _ that no earlier one did
+			return rest != "" && isWordByte(rest[0]) && endsAt(len(firstToken(rest))) || length > 0 && length <= len(rest) && endsAt(length)
 		case t.holes[i].length > 0:
 			return t.holes[i].length <= len(rest) && endsAt(t.holes[i].length)
 		case i == len(t.holes)-1:

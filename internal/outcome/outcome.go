@@ -7,7 +7,6 @@
 package outcome
 
 import (
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -89,28 +88,6 @@ func (o *Outcome) Answering(r evidence.Result) *Outcome {
 	other := *o
 	other.Results = []evidence.Result{r}
 	return &other
-}
-
-// Then joins two runs in a row. The results are the second's.
-func (o *Outcome) Then(next *Outcome) *Outcome {
-	before, after := probe.State{}, probe.State{}
-	for _, c := range slices.Concat(o.Changes, next.Changes) {
-		if _, seen := after[c.Key]; !seen {
-			before[c.Key] = c.Before
-		}
-		after[c.Key] = c.After
-	}
-	start := maps.Clone(next.Evidence.Before)
-	maps.Copy(start, before)
-	both := &probe.Evidence{
-		Before: start, After: next.Evidence.After, Steps: slices.Concat(o.Evidence.Steps, next.Evidence.Steps),
-		Published: slices.Concat(o.Evidence.Published, next.Evidence.Published),
-	}
-	return build(
-		Run{Evidence: both, Results: next.Results, Start: o.Start, End: next.End},
-		probe.Diff(before, after),
-		slices.Concat(o.Uses, next.Uses),
-	)
 }
 
 // HasEffect reports whether a key changed or a message went out.

@@ -164,3 +164,12 @@ func TestALabelHasAStarForWhatVaries(t *testing.T) {
 	assert.Equal(t, "job:all:log", labels.Of("job:all:log"))
 	assert.Equal(t, probe.InDB(2, "job:*:log"), labels.Of(probe.InDB(2, "job:7:log")))
 }
+
+func TestATokenMayHoldASignThatNoEarlierOneDid(t *testing.T) {
+	stored := func(n int, token string) *outcome.Outcome {
+		return run(n, probe.State{"k": probe.String("by " + token + ".")}, nil)
+	}
+	p := learn(func(n int) *outcome.Outcome { return stored(n, "x"+rand.Text()[:9]) })
+	assert.Empty(t, p.Compare(stored(5, "-bcd_fghij"), nil).Keys)
+	assert.NotEmpty(t, p.Compare(stored(5, "abc and de-f"), nil).Keys)
+}

@@ -190,6 +190,9 @@ func (b *templateBuilder) addToken(values []string) {
 	mayBeClock := isClock && !offset.meet(interval{}).empty()
 	if !allEqual(values) || mayBeClock && b.namesOnly {
 		b.addHole(values, false)
+		if length := len(values[0]); length >= 8 && !slices.ContainsFunc(values, func(v string) bool { return len(v) != length }) {
+			b.holes[len(b.holes)-1].length = length
+		}
 		return
 	}
 	b.addText(values[0])

@@ -144,7 +144,7 @@ func TestAFormat1RecordOpensWhole(t *testing.T) {
 
 // addedLater holds the optional fields that the first records of format 1 lack.
 var addedLater = map[string]bool{
-	"Fix": true, "Damaged": true, "Ignore": true, "Column": true, "About": true,
+	"Fix": true, "Damaged": true, "Ignore": true, "Column": true, "About": true, "Marks": true, "Crash": true,
 	"Prelude": true, "Prefix": true, "Compile": true,
 }
 

@@ -5,6 +5,7 @@ package resend
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -17,6 +18,7 @@ import (
 // Request is a request, and what its place on its connection says of it.
 type Request struct {
 	*tap.Request
+	Op        int      // the operation that sent it
 	Number    int      // of its connection, from 1
 	Keys      []string // in the connection's database; for EXEC, those of its block
 	Script    string
@@ -37,6 +39,7 @@ type Request struct {
 	suspect  bool         // its client has reason to send it again
 	follows  *Request     // it counts as sent again only after this one was
 	resent   bool
+	original *Request // that it is the late arrival of
 }
 
 // Tracker follows the connections of one run. It is safe for concurrent use.
@@ -67,7 +70,7 @@ func (t *Tracker) Number(c *tap.Conn) int {
 }
 
 // Describe takes the next request of a connection, which arrived in batch.
-func (t *Tracker) Describe(raw *tap.Request, batch []*tap.Request) *Request {
+func (t *Tracker) Describe(raw *tap.Request, batch []*tap.Request, op int) *Request {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	c := t.conns[raw.Conn]
@@ -82,7 +85,7 @@ func (t *Tracker) Describe(raw *tap.Request, batch []*tap.Request) *Request {
 		c.block = nil // MULTI was refused
 	}
 	req := &Request{
-		Request: raw, Number: c.number, Script: command.ScriptID(raw.Name, raw.Args),
+		Request: raw, Op: op, Number: c.number, Script: command.ScriptID(raw.Name, raw.Args),
 		Write: t.Table.MayWrite(raw.Name, raw.Args), InMulti: c.block != nil && !command.EndsMulti(raw.Name),
 		head: batch[0], pipeline: c.pipelineOf(batch),
 	}
@@ -109,6 +112,30 @@ func (t *Tracker) Cut(req *Request) {
 	t.suspectPipeline(req, true)
 }
 
+// Hold takes a request that is kept back, and will reach the server later. Its client may send it again meanwhile.
+func (t *Tracker) Hold(req *Request) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.addSuspect(req)
+}
+
+// Arrive gives the requests by which some that were cut reach the server after all.
+func (t *Tracker) Arrive(cut []*Request) (late []*Request) {
+	for _, original := range cut {
+		req := *original
+		req.Request = &tap.Request{Conn: original.Conn, Args: original.Args, Name: original.Name, Pipelined: original.Pipelined}
+		req.original, req.pipeline, req.Block = original, &pipeline{}, nil
+		for _, queued := range original.Block {
+			if at := slices.Index(cut, queued); at >= 0 {
+				queued = late[at]
+			}
+			req.Block = append(req.Block, queued)
+		}
+		late = append(late, &req)
+	}
+	return late
+}
+
 // Send takes a request that is about to be sent. It reports whether that
 // repeats an earlier one, and if so whether a loss was the cause.
 func (t *Tracker) Send(req *Request) (again, afterLoss bool) {
@@ -118,7 +145,10 @@ func (t *Tracker) Send(req *Request) (again, afterLoss bool) {
 	if req.Handshake || req.InMulti {
 		return false, false
 	}
-	previous := t.takeSuspect(req)
+	previous := req.original
+	if previous == nil {
+		previous = t.takeSuspect(req)
+	}
 	if previous == nil {
 		if previous = t.slowTwin(req); previous == nil {
 			return false, false
@@ -191,7 +221,7 @@ func (t *Tracker) takeSuspect(req *Request) *Request {
 // shape is a request without the values that an application's retry may compute anew.
 func (req *Request) shape() string {
 	if req.Block == nil {
-		return strings.Join(append([]string{command.Family(req.Name), req.Script}, req.Keys...), "\x00")
+		return strings.Join(append([]string{strconv.Itoa(req.Op), command.Family(req.Name), req.Script}, req.Keys...), "\x00")
 	}
 	var shapes []string
 	for _, queued := range req.Block {

@@ -16,7 +16,7 @@ import (
 func exchange(tracker *resend.Tracker, c *tap.Conn, words string, reply resp.Reply) bool {
 	args := strings.Fields(words)
 	raw := &tap.Request{Conn: c, Args: args, Name: args[0], Reply: reply, SentAt: time.Now()}
-	req := tracker.Describe(raw, []*tap.Request{raw})
+	req := tracker.Describe(raw, []*tap.Request{raw}, 0)
 	again, _ := tracker.Send(req)
 	tracker.Settled(req, false)
 	return again
@@ -48,7 +48,7 @@ func TestAnExecStandsForItsBlock(t *testing.T) {
 	for _, name := range []string{"MULTI", "PUBLISH", "EXEC"} {
 		batch = append(batch, &tap.Request{Conn: conn, Name: name, Args: []string{name}})
 	}
-	multi, queued, exec := tracker.Describe(batch[0], batch), tracker.Describe(batch[1], batch), tracker.Describe(batch[2], batch)
+	multi, queued, exec := tracker.Describe(batch[0], batch, 0), tracker.Describe(batch[1], batch, 0), tracker.Describe(batch[2], batch, 0)
 	assert.Equal(t, []bool{false, true, false}, []bool{multi.InMulti, queued.InMulti, exec.InMulti})
 	assert.Equal(t, []*resend.Request{queued}, exec.Block)
 	assert.True(t, exec.Write)

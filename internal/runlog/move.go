@@ -28,6 +28,9 @@ type Move struct {
 // Channels stands among the keys of a Move for all messages and subscriptions.
 const Channels = "\x00channels"
 
+// Outside stands among them for all that explore.Step marks, and StepName is the Name of such a move.
+const Outside, StepName = "\x00outside", "Step"
+
 // vainRounds is how often an operation gets the same answer to the same request before it is taken to be retrying.
 const vainRounds = 2
 
@@ -38,7 +41,7 @@ func Retries(moves []Move, c Choice) bool { return Rounds(moves, c) >= vainRound
 func Rounds(moves []Move, c Choice) (most int) {
 	replies := map[string]int{}
 	for _, move := range slices.Backward(moves) {
-		if move.Changed || c.Event || c.Name == "" {
+		if move.Changed || c.Event || c.Name == "" || c.Name == StepName {
 			break
 		}
 		if move.Actor == c.Actor && move.Name == c.Name && move.Args == c.Args && slices.Equal(move.Keys, c.Keys) {

@@ -3,6 +3,7 @@
 package runlog
 
 import (
+	"errors"
 	"time"
 
 	"github.com/redisatom/redisatom/internal/command"
@@ -38,7 +39,10 @@ type Log struct {
 	Dirty         []Dirt
 	Results       []Result // of each actor
 	Moves         []Move   // of a run that was scheduled
-	Crowded       bool     // in it, an operation had requests of several goroutines waiting at once
+	Marks         []probe.Mark
+	OwnClient     bool          // a request came through the test's own client or address, and not through one that its operation was given
+	SlowestStart  time.Duration // from the start of an operation to its first request
+	Crowded       bool          // in it, an operation had requests of several goroutines waiting at once
 	Doubts        []Doubt
 
 	// Setup holds the requests by which the test had changed the server's settings,
@@ -76,6 +80,9 @@ type Dirt struct {
 	Conn int
 	In   string
 }
+
+// ErrCrashed is the error of an operation that a fault has killed.
+var ErrCrashed = errors.New("the caller crashed")
 
 // Result is how one actor ended.
 type Result struct {

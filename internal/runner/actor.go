@@ -1,10 +1,12 @@
 package runner
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"runtime/debug"
 	"strings"
+	"sync/atomic"
 
 	"github.com/redisatom/redisatom/internal/clients"
 	"github.com/redisatom/redisatom/internal/runlog"
@@ -14,8 +16,29 @@ import (
 // actor is an operation that has been started.
 type actor struct {
 	runlog.Result // may be read once done is closed
+	run           *run
+	op            int
 	done          chan struct{}
 	pool          *clients.Pool
+	cancel        func()
+	crashed       atomic.Bool
+}
+
+func (a *actor) crash() {
+	a.crashed.Store(true)
+	a.cancel()
+}
+
+func (a *actor) result() runlog.Result {
+	if a.crashed.Load() {
+		return runlog.Result{Err: runlog.ErrCrashed}
+	}
+	return a.Result
+}
+
+func (r *run) hasCrashed(op int) bool {
+	a := r.actors[op].Load()
+	return a != nil && a.crashed.Load()
 }
 
 func (a *actor) ended() bool {
@@ -27,9 +50,16 @@ func (a *actor) ended() bool {
 	}
 }
 
-// launch starts an operation of a race, counted from 1, or for 0 that of a plain run.
-func (r *run) launch(op Op, owner int) *actor {
-	a := &actor{done: make(chan struct{})}
+// launch starts the operation with that index.
+func (r *run) launch(index int) *actor {
+	op, owner := r.Ops[index], 0
+	if r.scheduler != nil {
+		owner = index + 1
+	}
+	a := &actor{run: r, op: index, done: make(chan struct{})}
+	ctx, cancel := context.WithCancel(context.WithValue(r.ctx, actorKey{}, a))
+	a.cancel = cancel
+	r.actors[index].Store(a)
 	rdb, pool, err := r.clients.Lend(owner)
 	if err == nil && op == nil {
 		err = errors.New("the operation is nil")
@@ -44,13 +74,15 @@ func (r *run) launch(op Op, owner int) *actor {
 		defer close(a.done)
 		returned := false
 		defer func() {
-			if p := recover(); p != nil {
+			if p := recover(); a.crashed.Load() { // what it does from then on is no part of the run
+				return
+			} else if p != nil {
 				r.doubtInTime("the operation panicked: ", text.Line(fmt.Sprint(p))+", at "+panicSite(debug.Stack()))
 			} else if !returned {
 				r.doubtInTime("the operation never returned: it called t.FailNow, t.Skip or runtime.Goexit", "")
 			}
 		}()
-		a.Value, a.Err = op(r.ctx, rdb)
+		a.Value, a.Err = op(ctx, rdb)
 		returned = true
 	}()
 	return a

@@ -25,6 +25,7 @@ func (r *run) collect(stateIsKnown bool) {
 	debugged := false
 	for i, st := range r.steps {
 		log.Requests[i], debugged = r.request(st), debugged || st.debugged
+		log.OwnClient = log.OwnClient || r.clients.IsOwn(st.Conn.Port)
 		if !st.Handshake || last == nil {
 			last = st.Conn
 		}
@@ -37,7 +38,9 @@ func (r *run) collect(stateIsKnown bool) {
 		r.doubt("the operation ran under SCRIPT DEBUG, which can discard its writes")
 	}
 	for _, c := range r.dirtyConnections() {
-		log.Dirty = append(log.Dirty, runlog.Dirt{Conn: r.resends.Number(c.Conn), In: r.dirt(c)})
+		if !r.endsWithItsCaller(c) {
+			log.Dirty = append(log.Dirty, runlog.Dirt{Conn: r.resends.Number(c.Conn), In: r.dirt(c)})
+		}
 	}
 	if len(log.Scripts) > 0 && stateIsKnown {
 		if log.Errors = r.last.ErrorsSince(r.first); log.Errors != nil {
@@ -50,7 +53,7 @@ func (r *run) collect(stateIsKnown bool) {
 
 func (r *run) request(st *step) runlog.Request {
 	out := runlog.Request{Changed: st.changed && st.First != nil, Step: probe.Step{
-		Op: max(st.Conn.Port.Owner-1, 0), Conn: st.Number, DB: database(st.Request.Request), Args: st.Args,
+		Op: st.Op, Conn: st.Number, DB: database(st.Request.Request), Args: st.Args,
 		Handshake: st.Handshake, Queued: st.InMulti, Pipelined: st.Pipelined, Write: st.Write, Script: st.Script,
 	}}
 	if st.First != nil {

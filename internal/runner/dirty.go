@@ -21,6 +21,16 @@ func (r *run) dirt(c tap.Status) string {
 	return ""
 }
 
+// endsWithItsCaller reports whether a dirty connection is that of an operation that has crashed.
+func (r *run) endsWithItsCaller(c tap.Status) bool {
+	opened := c.Multi
+	if opened == nil {
+		opened = c.Watches[0]
+	}
+	st := r.stepOf(opened)
+	return st != nil && r.hasCrashed(st.Op)
+}
+
 func (r *run) dirtyConnections() []tap.Status {
 	return slices.DeleteFunc(r.node.Tap.Conns(), func(c tap.Status) bool { return r.dirt(c) == "" })
 }
@@ -32,7 +42,7 @@ func (r *run) letClientsFinish() {
 	if r.clients.Foreign() {
 		time.Sleep(time.Millisecond)
 	}
-	dirty := r.dirtyConnections()
+	dirty := slices.DeleteFunc(r.dirtyConnections(), r.endsWithItsCaller)
 	if len(dirty) == 0 {
 		return
 	}

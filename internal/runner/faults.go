@@ -26,6 +26,8 @@ type faults struct {
 	progress   chan struct{}    // is closed at the next of those, for a fault that waits
 	evalSHAs   map[string]*step // the latest by SHA1, whose fallback is the same request
 	serverLost bool
+	outage     *outage
+	delayed    []*delayed
 }
 
 // armed is a fault in a run.
@@ -105,11 +107,13 @@ func (w *wire) isFallback(st *step) bool {
 	return false
 }
 
+func (f *armed) isFor(op int) bool { return f.Op == 0 || f.Op == op+1 }
+
 func (f *armed) fits(st *step) bool {
 	switch {
-	case f.Op != 0 && f.Op != st.Conn.Port.Owner:
+	case f.AtStep || !f.isFor(st.Op):
 		return false
-	case !f.Aimed() && f.OnReply():
+	case f.OnWrite():
 		return st.Write && !st.InMulti
 	}
 	return (f.Command == "" || command.Family(f.Command) == command.Family(st.Name)) && (!f.ByKey || slices.Contains(st.Keys, f.Key))
@@ -130,6 +134,9 @@ func (w *wire) loseReply(st *step, faults ...*armed) {
 			if f.fired.Add(1) <= 8 && kind == inject.Silence {
 				r.grace.Add(int64(wait))
 			}
+			if a := r.actors[st.Op].Load(); f.Kind == inject.Crash && a != nil {
+				a.crash()
+			}
 		}
 		return true
 	}
@@ -143,6 +150,11 @@ func (w *wire) fire(f *armed, st *step) {
 		w.letOthersPass(f.Patient)
 		w.loss = &loss{run: w.run, cut: true}
 		w.faults.serverLost = w.faults.serverLost || f.Kind == inject.LoseServer
+	case inject.Outage:
+		w.loss = &loss{run: w.run, cut: true}
+		w.beginOutage(st)
+	case inject.Delay:
+		w.delay()
 	case inject.Rewrite:
 		st.Args = f.Edit(slices.Clone(st.Args))
 	case inject.Misinform:

@@ -21,6 +21,21 @@ func (sc *scheduler) grant(move *runlog.Move) error {
 	sc.log.Crowded = sc.log.Crowded || len(sc.parked[move.Actor]) > 1
 	sc.parked[move.Actor] = sc.parked[move.Actor][1:]
 	sc.queue.Unlock()
+	sc.resume(move.Actor)
+	if p.req == nil {
+		close(p.granted)
+		<-p.sent
+		move.Reads, move.Writes = append(move.Reads, runlog.Outside), append(move.Writes, runlog.Outside)
+		return nil
+	}
+	if sc.log.Table.Blocks(p.req.Name, p.req.Args) { // its reply may come while another operation runs
+		p.req.Conn.Pause(true)
+		defer func() {
+			if !p.req.Blocks {
+				p.req.Conn.Pause(false)
+			}
+		}()
+	}
 	sc.turn.Lock()
 	from := len(sc.node.Keys.Commands())
 	sc.turn.Unlock()
@@ -43,14 +58,14 @@ func (sc *scheduler) grant(move *runlog.Move) error {
 	if move.Step = p.req.Index - 1; p.req.Answered() {
 		move.Reply = string(p.req.Reply)
 	}
-	move.Reads = append(move.Reads, p.keys...)
+	move.Reads = append(move.Reads, p.Keys...)
 	if p.req.Name == "EXEC" {
 		move.Reads = append(move.Reads, p.watched...)
 	}
 	if sc.shared {
 		sc.assume(move, st)
 	} else {
-		sc.measure(move, from)
+		sc.measure(move, st, from)
 	}
 	if !move.Changed && runlog.Rounds(sc.log.Moves, move.Choice) > 0 {
 		move.Writes = nil // a retry in vain only looks
@@ -58,8 +73,8 @@ func (sc *scheduler) grant(move *runlog.Move) error {
 	for _, req := range sc.waiting { // it may be this move that serves them
 		move.Writes = append(move.Writes, sc.log.Keys(database(req), req.Name, req.Args)...)
 	}
-	if delete(sc.listening, move.Actor); slices.Contains(move.Writes, runlog.Channels) {
-		clear(sc.listening)
+	if move.Changed {
+		sc.awaitPushes()
 	}
 	move.Reads, move.Writes = sortedSet(move.Reads), sortedSet(move.Writes)
 	return sc.node.Checked(nil)
@@ -70,12 +85,29 @@ func sortedSet(names []string) []string {
 	return slices.Compact(names)
 }
 
-// measure learns from MONITOR what a move ran, and from the server's count of writes whether that changed anything.
-func (sc *scheduler) measure(move *runlog.Move, from int) {
-	writes := sc.node.Keys.Writes()
-	counted := writes != sc.writes // loading a script or a function counts too
-	sc.writes = writes
-	for _, c := range sc.node.Keys.Commands()[from:] {
+// measure learns from MONITOR what a move's scripts ran, and from the server's count of writes whether it changed anything.
+func (sc *scheduler) measure(move *runlog.Move, st *step, from int) {
+	if !st.Sent() {
+		return
+	}
+	var ran []runlog.Command
+	calls := st.Write
+	for _, req := range append([]*resend.Request{st.Request}, st.Block...) {
+		if calls = calls || req.Script != ""; req == st.Request || !st.Reply.IsNil() { // an aborted block runs nothing
+			ran = append(ran, runlog.Command{DB: database(req.Request), Name: req.Name, Args: req.Args})
+		}
+	}
+	counted := false
+	if calls { // which a plain read is spared
+		writes := sc.node.Keys.Writes()
+		counted, sc.writes = writes != sc.writes, writes // loading a script or a function counts too
+		for _, c := range sc.node.Keys.Commands()[from:] {
+			if c.ByScript || c.ByModule {
+				ran = append(ran, c)
+			}
+		}
+	}
+	for _, c := range ran {
 		if wrote := sc.touch(move, c.DB, c.Name, c.Args); wrote {
 			move.Changed = move.Changed || counted || command.IsPublish(c.Name)
 		}
@@ -128,9 +160,14 @@ func (sc *scheduler) expire(move *runlog.Move) error {
 	sc.turn.Lock()
 	defer sc.turn.Unlock()
 	keys := sc.node.Keys
-	return sc.intervene("its TTL ends", func() (changes []probe.Change, err error) {
+	cause := "its TTL ends"
+	if sc.Schedule.Evict {
+		cause = "it is evicted"
+	}
+	defer sc.awaitPushes()
+	return sc.intervene(cause, func() (changes []probe.Change, err error) {
 		for _, name := range sortedSet(slices.AppendSeq(slices.Clone(sc.Schedule.Perishable), maps.Keys(keys.Drift()))) {
-			if keyspace.Of(keys.Get(name)).Expiry().Set && sc.Schedule.Expire(name) {
+			if value := keys.Get(name); (value.TTL() > 0 || sc.Schedule.Evict && value.Exists()) && sc.Schedule.Expire(name) {
 				move.Writes, move.Changed = []string{name}, true
 				changes, err = keys.Expire(name)
 				sc.writes = keys.Writes()

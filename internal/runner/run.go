@@ -51,7 +51,8 @@ type run struct {
 	busy      atomic.Int32 // how many BUSY errors drain has caused
 	resends   resend.Tracker
 	scheduler *scheduler
-	abandoned *clients.Pool // of an operation that the watchdog stopped
+	actors    []atomic.Pointer[actor] // by operation, once started
+	abandoned *clients.Pool           // of an operation that the watchdog stopped
 
 	// These are guarded by the turn.
 	faults      faults
@@ -83,6 +84,7 @@ func (s *Runner) Run(scenario Scenario) (_ *runlog.Log, err error) {
 	defer stop()
 	r := &run{Runner: s, Scenario: scenario, ctx: ctx, stop: stop, original: probe.State{}}
 	r.log, r.resumed.L = &runlog.Log{Results: make([]runlog.Result, len(scenario.Ops))}, &s.turn
+	r.actors = make([]atomic.Pointer[actor], len(scenario.Ops))
 	if !s.running.TryLock() {
 		r.doubt("another operation is running on this fixture: give each parallel test its own, and use explore.Races for a race")
 		return r.log, nil
@@ -97,10 +99,11 @@ func (s *Runner) Run(scenario Scenario) (_ *runlog.Log, err error) {
 		return r.log, nil
 	}
 	defer r.watch().Stop()
+	defer s.background.watch(r)()
 	if r.scheduler != nil {
 		err = r.scheduler.play()
-	} else if a := r.launch(scenario.Ops[0], 0); r.await(a) {
-		r.log.Results[0] = a.Result
+	} else if a := r.launch(0); r.await(a) {
+		r.log.Results[0] = a.result()
 	}
 	r.end()
 	return r.log, err
@@ -170,6 +173,7 @@ func (r *run) end() {
 	r.letClientsFinish()
 	r.turn.Lock()
 	defer r.turn.Unlock()
+	r.land()
 	r.node.Tap.CloseIf(func(c tap.Status) bool { // a debugger can hold the whole server
 		return c.Debugging && r.resends.Number(c.Conn) > 0
 	})

@@ -56,8 +56,9 @@ type Runner struct {
 	closed bool
 	ledger probe.State
 
-	run  atomic.Pointer[run] // is changed only under the turn
-	late lateWrites
+	run        atomic.Pointer[run] // is changed only under the turn
+	late       lateWrites
+	background background
 }
 
 // Open takes an empty server, or an unused prefix of a URL server.
@@ -111,6 +112,7 @@ func (s *Runner) Close() error {
 		return nil
 	}
 	s.closed = true
+	s.background.end()
 	quiet := s.node.Err() == nil && s.run.Load() == nil && s.node.Quiesce(time.Second)
 	// The server may serve a blocked client after we have closed it.
 	blocked := slices.ContainsFunc(s.node.Tap.Conns(), func(c tap.Status) bool { return len(c.Pending) > 0 || c.Debugging })

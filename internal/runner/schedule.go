@@ -15,10 +15,8 @@ import (
 // The bounds of one scheduled run.
 const (
 	maxMoves = 500
-	// maxStall is how long an operation may stay away from the tap, or all may be blocked.
-	maxStall = 2 * time.Second
-	// A subscriber that has been quiet this long is taken to wait for a message.
-	subscriberQuiet = 100 * time.Millisecond
+	// MaxStall is how long an operation may stay away from the tap, or all may be blocked.
+	MaxStall = 2 * time.Second
 	// MaxRetries and MaxRetryTime bound an operation's retries in vain.
 	MaxRetries   = 50
 	MaxRetryTime = time.Second
@@ -33,30 +31,34 @@ type Schedule struct {
 	// Endless marks the operations whose retries go one at a time. Those of the
 	// others are followed to their end in one move, or to a runlog.Endless.
 	Endless []bool
-	// Expire, if set, adds an actor after the operations. Its one move ends the first
-	// key with a TTL that Expire picks, of Perishable or of those written since Restore.
+	// Expire, if set, adds an actor after the operations. Its one move ends the first key that
+	// Expire picks, of Perishable or of those written since Restore. Unless Evict is set, that key must have a TTL.
 	Expire     func(name string) bool
+	Evict      bool
 	Perishable []string
+	// StartsWithin is how long an operation may take to make its first request, if that is more than MaxStall.
+	StartsWithin time.Duration
 }
 
 // scheduler holds each request at the tap until it is its turn.
 type scheduler struct {
 	*run
-	actors    []*actor             // nil until started
 	waiting   map[int]*tap.Request // each actor's request that is blocked in the server
-	listening map[int]bool         // the subscribers that were seen to wait, with no message since
+	listening map[int]int          // the actors that were seen to wait for a push, and how many they had had
 	writes    int64                // the server's count after the last move
 	changed   chan struct{}
 	free      chan struct{} // closed when requests are no longer held
 
-	queue  sync.Mutex
-	parked map[int][]*parked // by actor
-	stray  error
+	queue   sync.Mutex
+	parked  map[int][]*parked   // by actor
+	conns   map[int][]*tap.Conn // that each actor has used
+	running int                 // the operation that was let go last
 }
 
+// parked is a request, or with none a call of Step.
 type parked struct {
+	runlog.Choice
 	req     *tap.Request
-	keys    []string
 	watched []string
 	granted chan struct{}
 	sent    chan struct{}
@@ -64,38 +66,50 @@ type parked struct {
 
 func newScheduler(r *run) *scheduler {
 	return &scheduler{
-		run: r, actors: make([]*actor, len(r.Ops)), waiting: map[int]*tap.Request{}, parked: map[int][]*parked{},
-		listening: map[int]bool{},
-		changed:   make(chan struct{}, 1), free: make(chan struct{}),
+		run: r, waiting: map[int]*tap.Request{}, listening: map[int]int{}, parked: map[int][]*parked{}, conns: map[int][]*tap.Conn{},
+		changed: make(chan struct{}, 1), free: make(chan struct{}),
 	}
 }
 
 // play runs the operations, and says why the schedule could not be followed to its end.
 func (sc *scheduler) play() error {
 	sc.writes = sc.first.Writes()
-	if err := sc.drive(); err != nil {
+	err := sc.drive()
+	for op := range sc.Ops {
+		sc.pauseConns(op, false)
+	}
+	if err != nil {
 		sc.abandon()
 		return err
 	}
 	close(sc.free)
-	for i, a := range sc.actors {
-		if a != nil {
-			sc.log.Results[i] = a.Result
-		}
+	for _, a := range sc.started() {
+		sc.log.Results[a.op] = a.result()
 	}
 	return nil
+}
+
+func (sc *scheduler) started() (all []*actor) {
+	for i := range sc.actors {
+		if a := sc.actors[i].Load(); a != nil {
+			all = append(all, a)
+		}
+	}
+	return all
 }
 
 // abandon cuts the operations off, and gives them a moment to end before the state is restored.
 func (sc *scheduler) abandon() {
 	sc.stop()
-	started := slices.DeleteFunc(sc.actors, func(a *actor) bool { return a == nil })
-	for _, a := range started {
+	for _, a := range sc.started() {
 		a.pool.Close()
 	}
+	for _, req := range sc.waiting { // on a client that is not ours
+		req.Conn.Close(false)
+	}
 	close(sc.free)
-	limit := time.After(maxStall)
-	for _, a := range started {
+	limit := time.After(MaxStall)
+	for _, a := range sc.started() {
 		select {
 		case <-a.done:
 		case <-limit:
@@ -113,11 +127,13 @@ func (sc *scheduler) signal() {
 
 // route passes each request that others cannot notice, and parks the rest.
 func (sc *scheduler) route(c *tap.Conn, batch []*tap.Request) (lost *loss) {
+	op, inProgress := sc.sender(c)
 	for i, req := range batch {
-		p := sc.park(req)
-		if l := sc.forward(c, batch[i:i+1], batch); l != nil {
-			lost = l
+		var p *parked
+		if inProgress && !lost.cuts() && !sc.hasCrashed(op) {
+			p = sc.parkRequest(op, req)
 		}
+		lost = sc.forward(&wire{conn: c, batch: batch, loss: lost}, batch[i:i+1], op)
 		if req.Sent() && !req.Blocks {
 			c.Wait(sc.ctx.Done())
 		}
@@ -128,7 +144,27 @@ func (sc *scheduler) route(c *tap.Conn, batch []*tap.Request) (lost *loss) {
 	return lost
 }
 
-func (sc *scheduler) park(req *tap.Request) *parked {
+// sender finds the operation that a connection's next requests belong to. Only one
+// runs at a time, so those of a client that they share are that one's.
+func (sc *scheduler) sender(c *tap.Conn) (op int, inProgress bool) {
+	sc.queue.Lock()
+	defer sc.queue.Unlock()
+	op = sc.running
+	if owner := c.Port.Owner - 1; owner >= 0 && owner < len(sc.Ops) && !c.Port.Shared.Load() {
+		if a := sc.actors[owner].Load(); a == nil {
+			c.Port.Shared.Store(true)
+		} else if !a.ended() {
+			op = owner
+		}
+	}
+	if !slices.Contains(sc.conns[op], c) {
+		sc.conns[op] = append(sc.conns[op], c)
+	}
+	a := sc.actors[op].Load()
+	return op, a != nil && !a.ended()
+}
+
+func (sc *scheduler) parkRequest(op int, req *tap.Request) *parked {
 	c := req.Conn.Status()
 	if c.Multi != nil && req.Name != "EXEC" || command.IsHandshake(req.Name, req.Args) || command.Has(req.Name, command.Local) {
 		return nil
@@ -138,30 +174,37 @@ func (sc *scheduler) park(req *tap.Request) *parked {
 			return nil
 		}
 	}
-	p := &parked{req: req, keys: sc.log.Keys(c.DB, req.Name, req.Args), granted: make(chan struct{}), sent: make(chan struct{})}
+	p := &parked{req: req, Choice: runlog.Choice{Actor: op, Name: req.Name, Args: len(req.Args), Keys: sc.log.Keys(c.DB, req.Name, req.Args)}}
 	for _, watch := range c.Watches {
 		p.watched = append(p.watched, sc.log.Keys(watch.DB, watch.Name, watch.Args)...)
 	}
+	sc.park(p)
+	return p
+}
+
+// parkStep waits for the turn of a call of Step, and returns what ends the move.
+func (sc *scheduler) parkStep(op int) (done func()) {
+	p := &parked{Choice: runlog.Choice{Actor: op, Name: runlog.StepName}}
+	sc.park(p)
+	return func() { close(p.sent) }
+}
+
+func (sc *scheduler) park(p *parked) {
+	p.granted, p.sent = make(chan struct{}), make(chan struct{})
 	sc.queue.Lock()
-	if actor := req.Conn.Port.Owner - 1; actor >= 0 {
-		sc.parked[actor] = append(sc.parked[actor], p)
-	} else {
-		sc.stray = fmt.Errorf("%s came through fx.Client() or fx.Addr(): in a race each operation "+
-			"must use the client that it is given, or rdb.Options().Addr", req.Name)
-	}
+	sc.parked[p.Actor] = append(sc.parked[p.Actor], p)
 	sc.queue.Unlock()
 	sc.signal()
 	select {
 	case <-p.granted:
 	case <-sc.free:
 	}
-	return p
 }
 
 func (sc *scheduler) drive() error {
 	canExpire := sc.Schedule.Expire != nil
 	for {
-		ready, err := sc.settle(canExpire)
+		ready, err := sc.settle(canExpire, MaxStall)
 		if canExpire {
 			ready = append(ready, runlog.Choice{Actor: len(sc.Ops), Event: true})
 		}
@@ -188,23 +231,18 @@ func (sc *scheduler) drive() error {
 }
 
 // advance lets an operation make one move, and starts it if need be.
-func (sc *scheduler) advance(move *runlog.Move) error {
-	if sc.actors[move.Actor] == nil {
-		time.Sleep(sc.Pace)
-		a := sc.launch(sc.Ops[move.Actor], move.Actor+1)
-		sc.actors[move.Actor] = a
-		go func() { <-a.done; sc.signal() }()
-		first, err := sc.next(move.Actor)
-		if move.Choice = first; first.Name == "" {
+func (sc *scheduler) advance(move *runlog.Move) (err error) {
+	if sc.actors[move.Actor].Load() == nil {
+		if move.Choice, err = sc.start(move.Actor); move.Name == "" {
 			return err
 		}
 	}
 	endless := sc.Schedule.Endless != nil && sc.Schedule.Endless[move.Actor]
 	retrying := !endless && runlog.Retries(sc.log.Moves, move.Choice)
-	err := sc.grant(move)
+	err = sc.grant(move)
 	for round, start := 0, time.Now(); retrying && err == nil && !move.Changed; round++ {
 		var next runlog.Choice
-		if next, err = sc.next(move.Actor); err != nil || !runlog.Retries(sc.log.Moves, next) {
+		if next, err = sc.next(move.Actor, MaxStall); err != nil || !runlog.Retries(sc.log.Moves, next) {
 			break
 		}
 		if round == MaxRetries || time.Since(start) > MaxRetryTime {
@@ -215,82 +253,30 @@ func (sc *scheduler) advance(move *runlog.Move) error {
 	return err
 }
 
+// start launches an operation, and waits for its first request.
+func (sc *scheduler) start(op int) (runlog.Choice, error) {
+	time.Sleep(sc.Pace)
+	sc.letRun(op)
+	began, a := time.Now(), sc.launch(op)
+	go func() { <-a.done; sc.signal() }()
+	first, err := sc.next(op, max(MaxStall, sc.Schedule.StartsWithin))
+	took := time.Since(began)
+	sc.log.SlowestStart = max(sc.log.SlowestStart, took)
+	sc.grace.Add(int64(took))
+	return first, err
+}
+
+func (sc *scheduler) letRun(op int) {
+	sc.queue.Lock()
+	defer sc.queue.Unlock()
+	sc.running = op
+}
+
 // next waits for an operation's next request. It has no name if there is none to make.
-func (sc *scheduler) next(actor int) (runlog.Choice, error) {
-	ready, err := sc.settle(true)
+func (sc *scheduler) next(actor int, patience time.Duration) (runlog.Choice, error) {
+	ready, err := sc.settle(true, patience)
 	if i := slices.IndexFunc(ready, func(c runlog.Choice) bool { return c.Actor == actor }); i >= 0 {
 		return ready[i], err
 	}
 	return runlog.Choice{Actor: actor}, err
-}
-
-// settle waits until each operation has ended, waits on the server, or has a
-// request parked. Unless mayAllWait is set, one must be able to move or all have ended.
-func (sc *scheduler) settle(mayAllWait bool) ([]runlog.Choice, error) {
-	var stall <-chan time.Time
-	var quiet bool
-	for {
-		ready, away, waiting, err := sc.survey(quiet)
-		if err != nil || away < 0 && (len(ready) > 0 || waiting < 0 || mayAllWait) {
-			return ready, err
-		}
-		if stall == nil {
-			stall = time.After(subscriberQuiet)
-		}
-		select {
-		case <-sc.changed:
-		case <-sc.ctx.Done():
-			return nil, fmt.Errorf("a run took more than %v (see fixture.Timeout)", sc.config.Timeout)
-		case <-stall:
-			if !quiet {
-				quiet, stall = true, time.After(maxStall-subscriberQuiet)
-			} else if away >= 0 {
-				return nil, fmt.Errorf("operation %d neither sent a request nor returned for %v: "+
-					"it sleeps, or waits for another operation outside Redis", away+1, maxStall)
-			} else {
-				return nil, fmt.Errorf("operation %d was blocked in %s for %v, and no other was left to wake it",
-					waiting+1, sc.waitsIn(waiting), maxStall)
-			}
-		}
-	}
-}
-
-// survey lists who can move, and names one operation that is busy outside Redis and one that waits on it, or -1.
-func (sc *scheduler) survey(quiet bool) (ready []runlog.Choice, away, waiting int, err error) {
-	sc.queue.Lock()
-	defer sc.queue.Unlock()
-	away, waiting = -1, -1
-	for i, a := range sc.actors {
-		if req := sc.waiting[i]; req != nil && req.Answered() {
-			delete(sc.waiting, i)
-		}
-		switch queue := sc.parked[i]; {
-		case len(queue) > 0:
-			ready = append(ready, runlog.Choice{Actor: i, Name: queue[0].req.Name, Args: len(queue[0].req.Args), Keys: queue[0].keys})
-		case a == nil && (sc.Schedule.Absent == nil || !sc.Schedule.Absent[i]):
-			ready = append(ready, runlog.Choice{Actor: i})
-		case a == nil || a.ended():
-		case sc.waiting[i] != nil:
-			waiting = i
-		case sc.listening[i] || quiet && sc.subscribes(i):
-			waiting, sc.listening[i] = i, true
-		default:
-			away = i
-		}
-	}
-	return ready, away, waiting, sc.stray
-}
-
-func (sc *scheduler) subscribes(actor int) bool {
-	return slices.ContainsFunc(
-		sc.node.Tap.Conns(),
-		func(c tap.Status) bool { return c.Conn.Port.Owner == actor+1 && c.Subscribed && !c.Gone },
-	)
-}
-
-func (sc *scheduler) waitsIn(actor int) string {
-	if req := sc.waiting[actor]; req != nil {
-		return req.Name
-	}
-	return "a subscription"
 }

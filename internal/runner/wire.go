@@ -13,10 +13,11 @@ import (
 type router struct{ *Runner }
 
 func (s router) Route(c *tap.Conn, batch []*tap.Request) {
+	s.holdIfBackground(c, batch)
 	if r := s.run.Load(); r != nil && r.scheduler != nil {
 		r.scheduler.route(c, batch).finish(c)
 	} else {
-		s.forward(c, batch, batch).finish(c)
+		s.forward(&wire{conn: c, batch: batch}, batch, 0).finish(c)
 	}
 }
 
@@ -37,8 +38,9 @@ func (s router) Settled(req *tap.Request) {
 	}
 }
 
-// forward sends a part of a batch, with all that a run does around it.
-func (s *Runner) forward(c *tap.Conn, part, batch []*tap.Request) *loss {
+// forward sends a part of an operation's batch, with all that a run does around it.
+func (s *Runner) forward(w *wire, part []*tap.Request, op int) *loss {
+	c := w.conn
 	s.turn.Lock()
 	defer s.turn.Unlock()
 	if s.closed {
@@ -52,12 +54,13 @@ func (s *Runner) forward(c *tap.Conn, part, batch []*tap.Request) *loss {
 	}
 	time.Sleep(r.Pace)
 	r.noteOutsiders()
-	w := &wire{run: r, conn: c, debugged: c.Status().Debugging}
+	w.run, w.debugged = r, c.Status().Debugging
+	op = min(op, len(r.Ops)-1) // it may have been parked in an earlier run
 	for _, req := range part {
 		if r.Swap != nil {
 			r.swap(req)
 		}
-		w.take(&step{Request: r.resends.Describe(req, batch)})
+		w.take(&step{Request: r.resends.Describe(req, w.batch, op)})
 	}
 	w.settle()
 	return w.loss
@@ -78,6 +81,8 @@ func (r *run) swap(req *tap.Request) {
 type wire struct {
 	*run
 	conn     *tap.Conn
+	batch    []*tap.Request
+	landing  bool // the batch was delayed, and meets no more faults
 	held     []*step
 	resent   *resentWrites
 	loss     *loss
@@ -85,14 +90,17 @@ type wire struct {
 }
 
 func (w *wire) take(st *step) {
-	if w.faults.serverLost && !w.loss.cuts() {
+	if !w.landing && !w.loss.cuts() && (w.faults.serverLost || w.loss == nil && w.hasCrashed(st.Op) || w.inOutage(st)) {
 		w.loss = &loss{run: w.run, cut: true}
 	}
-	if !w.loss.cuts() && !st.Handshake {
+	if !w.landing && !w.loss.cuts() && !st.Handshake {
 		w.strike(st)
 	}
 	if w.loss.cuts() {
-		w.resends.Cut(st.Request)
+		if w.resends.Cut(st.Request); w.loss.delayed != nil {
+			w.resends.Hold(st.Request)
+			w.loss.delayed.requests = append(w.loss.delayed.requests, st.Request)
+		}
 	} else {
 		w.noteResend(st)
 		w.held = append(w.held, st)
@@ -132,6 +140,8 @@ type loss struct {
 	run  *run
 	cut  bool // no more of the batch is sent
 	kind inject.Kind
+	// delayed is set if the rest of the batch is to arrive later.
+	delayed *delayed
 }
 
 func (l *loss) cuts() bool { return l != nil && l.cut }
@@ -141,7 +151,9 @@ func (l *loss) finish(c *tap.Conn) {
 		return
 	}
 	c.Wait(l.run.ctx.Done())
-	if l.cut || c.Status().Muted && l.kind != inject.Silence {
+	if l.delayed != nil {
+		c.HangUp()
+	} else if l.cut || c.Status().Muted && l.kind != inject.Silence {
 		c.Close(l.kind == inject.ResetReply)
 	}
 }

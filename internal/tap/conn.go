@@ -25,6 +25,9 @@ type Conn struct {
 	gone     bool     // the client sends no more
 	finished bool     // the server answers no more
 	reset    bool     // end with RST
+	lingers  bool     // the server's side outlasts the client's
+	paused   bool     // what is due to the client waits
+	pushes   int      // frames that answered no request
 	quiet    bool     // CLIENT REPLY is OFF, as far as replies tell
 	replica  bool     // the server sends its replication stream, and no more replies
 	inbox    []byte   // what waits to be written to the server
@@ -118,7 +121,7 @@ func (c *Conn) clientLeft(unread bool) {
 }
 
 func (c *Conn) closeIfDrained() {
-	if c.gone && (len(c.pending) == 0 || c.pending[0].Blocks) {
+	if c.gone && !c.lingers && (len(c.pending) == 0 || c.pending[0].Blocks) {
 		_ = c.server.Close()
 	}
 }
@@ -250,6 +253,7 @@ type Status struct {
 	Pending []*Request // that await a reply
 	Gone    bool       // either side has ended it
 	Muted   bool       // a reply was dropped
+	Pushes  int        // how many messages and invalidations have come
 }
 
 // Status describes the connection, also after its end.
@@ -259,7 +263,25 @@ func (c *Conn) Status() Status {
 	return c.status()
 }
 
-func (c *Conn) status() Status { return Status{c, c.state, c.pending, c.gone || c.finished, c.muted} }
+func (c *Conn) status() Status {
+	return Status{c, c.state, c.pending, c.gone || c.finished, c.muted, c.pushes}
+}
+
+// Pause keeps replies and pushes from the client, or with false lets them go on.
+func (c *Conn) Pause(paused bool) {
+	c.tap.mu.Lock()
+	c.paused = paused
+	c.tap.mu.Unlock()
+	c.wakeWriter()
+}
+
+// HangUp ends the client's side. Until Close, the server's side still takes requests.
+func (c *Conn) HangUp() {
+	c.tap.mu.Lock()
+	c.gone, c.muted, c.lingers = true, true, true
+	c.tap.mu.Unlock()
+	_ = c.client.Close()
+}
 
 // Closed is closed once the connection is.
 func (c *Conn) Closed() <-chan struct{} { return c.written }
@@ -267,7 +289,7 @@ func (c *Conn) Closed() <-chan struct{} { return c.written }
 // Close ends the connection once the replies that were delivered are written.
 func (c *Conn) Close(reset bool) {
 	c.tap.mu.Lock()
-	c.gone, c.reset = true, reset
+	c.gone, c.reset, c.lingers, c.paused = true, reset, false, false
 	c.tap.mu.Unlock()
 	_ = c.server.Close()
 }

@@ -88,11 +88,13 @@ func (c passThrough) Write(p []byte) (int, error) {
 // receive pairs a frame with its request, if it answers one.
 func (c *Conn) receive(reply resp.Reply) {
 	if len(c.pending) == 0 {
+		c.pushes++
 		c.push(reply, c.quiet)
 		return
 	}
 	req := c.pending[0]
 	if !c.state.answers(req, reply) {
+		c.pushes++
 		c.push(reply, c.quiet || req.silent && req.confirmations > 0)
 		return
 	}
@@ -147,6 +149,10 @@ func (c *Conn) writeClient() {
 	var out []byte
 	for range c.wake {
 		c.tap.mu.Lock()
+		if c.paused && !c.finished {
+			c.tap.mu.Unlock()
+			continue
+		}
 		out, c.outbox = c.outbox, out[:0]
 		finished, reset := c.finished, c.reset
 		c.tap.mu.Unlock()

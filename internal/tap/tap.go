@@ -52,6 +52,9 @@ type Role struct {
 type Port struct {
 	Role
 
+	// Shared is set by the Router once operations other than its Owner have used it.
+	Shared atomic.Bool
+
 	tap      *Tap
 	listener net.Listener
 	used     atomic.Bool

@@ -66,8 +66,9 @@ func (c *config) declare(results []evidence.Result, ev *probe.Evidence) (err err
 	}()
 	for op := 0; c.answers != nil && op < len(results); op++ {
 		r := results[op]
-		if !slices.ContainsFunc(ev.Steps, func(step probe.Step) bool { return step.Op == op }) && r.Value == nil && r.Err == nil {
-			continue // it was left out of this run
+		absent := !slices.ContainsFunc(ev.Steps, func(step probe.Step) bool { return step.Op == op }) && r.Value == nil && r.Err == nil
+		if absent || r.Told != nil && r.Told.Crash {
+			continue
 		}
 		answer := c.answers(Result{r.Value, r.Err})
 		if answer < Done || answer > Unknown {
@@ -115,16 +116,18 @@ func assuming(subtest string) declaration {
 
 func (x *exploration) excusing(e oracle.Excuse, r evidence.Result) (d declaration) {
 	if len(e.BestEffort) > 0 {
-		return declaration{"BestEffort", x.patternsFor(e.BestEffort...), "Any write to %s may then be lost or repeated. Its TTL still counts."}
+		return declaration{"BestEffort", x.patternsFor(e.BestEffort...), "Only if you can do without them: any write to %s may then be lost or repeated."}
 	}
 	if e.Answer == evidence.Undeclared {
 		return d
 	}
-	test := fmt.Sprintf("/* r is %s */ false", strings.ReplaceAll(text.Clip(r.String(), 60), "*/", "* /"))
+	test := fmt.Sprintf("fmt.Sprint(r.Value) == %q", fmt.Sprint(r.Value))
 	if v := reflect.ValueOf(r.Value); r.Err != nil {
 		test = "r.Err != nil"
 	} else if kind := v.Kind(); v.IsValid() && v.Type().PkgPath() == "" && (kind == reflect.Int || kind == reflect.String || kind == reflect.Bool) {
 		test = fmt.Sprintf("r.Value == %#v", r.Value)
+	} else if len(test) > 80 || strings.Contains(test, "0x") { // it is long, or holds an address
+		test = "/* its status says that Redis failed */"
 	}
 	function := fmt.Sprintf("func(r explore.Result) explore.Answer { if %s { return explore.Unknown }; return explore.Done }", test)
 	return declaration{"Answers", []string{function}, "This result then promises nothing: all of the work or none may have been done."}

@@ -153,3 +153,34 @@ func TestAnIDHoldsNoPartOfASeededToken(t *testing.T) {
 		assert.Equal(t, `explore.BestEffort("session:*")`, found[0].Declaration)
 	}
 }
+
+func TestABestEffortKeyThatCannotBeReadMayCountAsMissing(t *testing.T) {
+	read := func(onError string) fixture.Op {
+		return func(ctx context.Context, rdb *redis.Client) (any, error) {
+			page, err := rdb.Get(ctx, "page").Result()
+			if errors.Is(err, redis.Nil) {
+				page = "fresh"
+			} else if err != nil {
+				page = onError
+			}
+			return []string{"ok", page}, nil
+		}
+	}
+	fx, cache := seeded(t, number("page", "cached")), explore.BestEffort("page")
+	assert.NotEmpty(t, faultsOf(t, fx, read("fresh"), allPrivate).Findings)
+	assert.Empty(t, faultsOf(t, fx, read("fresh"), allPrivate, cache).Findings)
+	assert.NotEmpty(t, faultsOf(t, fx, read(""), allPrivate, cache).Findings)
+}
+
+func TestAnErrorThatIsDeclaredDoneMayAnswerAResend(t *testing.T) {
+	remove := func(ctx context.Context, rdb *redis.Client) (any, error) {
+		n, err := rdb.Del(ctx, "job").Result()
+		if err == nil && n == 0 {
+			err = errTaken
+		}
+		return nil, err
+	}
+	fx := seeded(t, number("job", "1"))
+	assert.Equal(t, []string{"misled/DEL-job/refusal/job"}, wholeIDs(faultsOf(t, fx, remove, allPrivate)))
+	assert.Empty(t, faultsOf(t, fx, remove, allPrivate, explore.Answers(func(explore.Result) explore.Answer { return explore.Done })).Findings)
+}

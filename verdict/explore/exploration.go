@@ -41,6 +41,9 @@ type exploration struct {
 	problems []error
 	filtered bool // -run left a subtest out
 
+	// confirmed holds the IDs of the harms that a second run has shown.
+	confirmed *sync.Map
+
 	runs     *atomic.Int64
 	progress *atomic.Int64 // when it was last shown, in Unix seconds
 }
@@ -77,6 +80,7 @@ func (x *exploration) explore(fx *fixture.Fixture, opts []Option, search func(*e
 	if x.owner, x.prefix = h.Test, h.Prefix(); x.t != nil {
 		x.owner = x.t
 	}
+	defer h.HoldBackground()()
 	first, err := newLab(x.config, h)
 	if err != nil {
 		return err
@@ -84,10 +88,13 @@ func (x *exploration) explore(fx *fixture.Fixture, opts []Option, search func(*e
 	defer h.DropCheckpoint()
 	x.labs, x.idle = []*lab{first}, make(chan *lab, runtime.GOMAXPROCS(0))
 	x.idle <- first
-	x.runs, x.progress = new(atomic.Int64), new(atomic.Int64)
+	x.confirmed, x.runs, x.progress = &sync.Map{}, new(atomic.Int64), new(atomic.Int64)
 	x.progress.Store(time.Now().Unix())
 	if err = search(x); err == nil {
 		err = x.staleWaivers()
+	}
+	if held := h.Background(); len(held) > 0 {
+		x.leaveOut("requests that came while no operation ran, and were held back: %s", text.Join(held, ", ", text.Line))
 	}
 	err = errors.Join(append(x.problems, err, h.Restore(first.perishable))...)
 	for _, fork := range x.labs[1:] {
@@ -100,21 +107,23 @@ func (x *exploration) explore(fx *fixture.Fixture, opts []Option, search func(*e
 // within begins an exploration inside this one, on one server. It has no subtests, and accepts nothing.
 func (x *exploration) within(l *lab) *exploration {
 	c := *l.config
-	c.parallel, c.accepted, c.assumed = false, nil, nil
-	for _, w := range x.assumed {
-		c.assumed = append(c.assumed, &waiver{option: w.option, name: w.name, reason: w.reason})
-	}
+	c.parallel, c.accepted = false, nil
 	inner := &exploration{config: &c, owner: x.owner, prefix: x.prefix, labs: []*lab{l}, runs: x.runs, progress: x.progress}
-	inner.idle = make(chan *lab, 1)
+	inner.confirmed, inner.idle = &sync.Map{}, make(chan *lab, 1)
 	inner.idle <- l
 	return inner
+}
+
+func (x *exploration) isConfirmed(id string) bool {
+	_, known := x.confirmed.Load(id)
+	return known
 }
 
 // spread opens a server for each further core.
 func (x *exploration) spread() error {
 	first := x.labs[0]
-	if x.parallel && (len(x.setup) > 0 || first.Shared()) {
-		x.leaveOut("Parallel: runs went one at a time, since they share the Setup's state or the URL server")
+	if x.parallel && (len(x.setup) > 0 || first.Shared() || first.ownClient) {
+		x.leaveOut("Parallel: runs went one at a time, since they share the Setup's state, a client or the URL server")
 		return nil
 	}
 	for x.parallel && len(x.labs) < cap(x.idle) {
@@ -230,7 +239,7 @@ func (x *exploration) subtest(t *testing.T, name string, body func(*testing.T)) 
 
 func (x *exploration) staleWaivers() (err error) {
 	for _, w := range slices.Concat(x.assumed, x.accepted) {
-		if !w.used && !x.filtered {
+		if !w.used.Load() && !x.filtered {
 			err = errors.Join(err, fmt.Errorf("explore.%s(%q) no longer matches anything: remove it", w.option, w.name))
 		}
 	}

@@ -1,13 +1,13 @@
 // Package explore finds faults and races for you.
 //
-// Faults runs an operation healthy, learns what it touches and what varies
-// between runs, and then runs it once for each fault: a key of the wrong type, a
-// malformed or missing value, a lost reply, a lost server, an expiry, a cold
-// script cache. Races runs several operations under every order of their
-// commands that can make a difference.
+// Faults runs an operation with no fault, which is its healthy run, and then
+// once for each fault: a lost reply, a crash, an outage, an expiry, bad data.
+// Races runs several operations under every order of their commands that can
+// make a difference. Histories does both, from each state that a service's
+// operations can reach.
 //
-// Both start from the fixture's current state and put it back. They see only
-// Redis: an operation's other effects happen once a run. Neither passes empty:
+// All start from the fixture's current state and put it back. They see only
+// Redis, and what Step marks: an operation's other effects happen once a run. None passes empty:
 // a healthy run that fails or sends nothing, a fault that does not fire, and a
 // budget that runs out are errors.
 package explore
@@ -15,6 +15,7 @@ package explore
 import (
 	"fmt"
 
+	"github.com/redisatom/redisatom/internal/status"
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
 	"github.com/redisatom/redisatom/verdict"
@@ -32,6 +33,8 @@ type Report struct {
 	// the search was exhaustive, and otherwise says where it stopped.
 	Schedules int
 	Bound     string
+	// States counts those that Histories reached, and Faults the faults that it tried from them.
+	States, Faults int
 }
 
 // Finding is one cause of harm, confirmed by a second run.
@@ -78,6 +81,9 @@ func (r Report) String() string {
 	for _, f := range r.Accepted {
 		rows = append(rows, []string{"accepted", f.ID})
 	}
+	for _, g := range r.Guards {
+		rows = append(rows, []string{"guard", fmt.Sprintf("for %s, which removes %s", status.ScriptName(g.Script), text.Count(len(g.Removes), "finding"))})
+	}
 	for _, gap := range r.NotCovered {
 		rows = append(rows, []string{"not covered", text.Clip(gap, 400)})
 	}
@@ -87,6 +93,9 @@ func (r Report) String() string {
 
 func (r Report) extent() string {
 	switch {
+	case r.States > 0:
+		return fmt.Sprintf("%s and %s from %s, within a bound (%s)",
+			text.Count(r.Faults, "fault"), text.Count(r.Schedules, "schedule"), text.Count(r.States, "state"), r.Bound)
 	case r.Schedules == 0:
 		return text.Count(len(r.Tried), "fault") + " tried"
 	case r.Bound == "":

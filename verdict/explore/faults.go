@@ -16,7 +16,8 @@ import (
 	"github.com/redisatom/redisatom/verdict"
 )
 
-// Faults runs op once for each fault, each in a subtest, and fails those where
+// Faults runs op once for each fault, each in a subtest: a lost reply, a lost server, a crash,
+// an outage, an expiry, a cold script cache and bad data. It fails those where
 // part of the writes stayed, a write applied twice, the caller was misled, a
 // key lost its TTL, a connection was left dirty, or an invariant broke. A clean
 // refusal, another legitimate success, and an honest connection error with
@@ -36,17 +37,21 @@ type faultSearch struct {
 	*exploration
 	op       fixture.Op
 	faults   mutate.Plan
-	coverage trace.Coverage
+	coverage *trace.Coverage
+	// goodData leaves out the faults that spoil a key or an argument.
+	goodData bool
 	healthy  healthyRuns
 
-	mu          sync.Mutex
-	confirmed   map[string]bool // the causes that a second run has shown
-	unconfirmed []string        // the faults that differed once only
+	mu    sync.Mutex
+	notes []string // on what was not covered
 }
 
 func (s *faultSearch) search(x *exploration) error {
-	s.exploration, s.confirmed = x, map[string]bool{}
-	first := x.labs[0]
+	s.exploration = x
+	first, whole := x.labs[0], s.coverage == nil
+	if whole {
+		s.coverage = &trace.Coverage{}
+	}
 	if s.op == nil {
 		return errors.New("it was given a nil operation")
 	}
@@ -62,18 +67,29 @@ func (s *faultSearch) search(x *exploration) error {
 		return err
 	}
 	x.execute(jobs, 2*len(x.labs)-1)
-	slices.Sort(s.unconfirmed)
-	for _, name := range s.unconfirmed {
-		x.leaveOut("%s: one run differed from the healthy one, and %d more did not", name, confirmations)
+	slices.Sort(s.notes)
+	for _, note := range s.notes {
+		x.leaveOut("%s", note)
 	}
-	x.noteIrregular(s.healthy.latest().Pattern)
-	x.report.NotCovered = append(x.report.NotCovered, s.coverage.Unreached()...)
+	if x.noteIrregular(s.healthy.latest().Pattern); whole {
+		x.report.NotCovered = append(x.report.NotCovered, s.coverage.Unreached()...)
+	}
 	return nil
+}
+
+// note is leaveOut for a job.
+func (s *faultSearch) note(format string, args ...any) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.notes = append(s.notes, fmt.Sprintf(format, args...))
 }
 
 func (s *faultSearch) jobs(yield func(job) bool) {
 	for _, cases := range s.chooseClasses() {
 		for c := range cases {
+			if c.BadData && s.goodData {
+				continue
+			}
 			try := func(l *lab) ([]found, error) { return s.try(l, c) }
 			if !yield(job{c.Name, func() ([]found, error) { return withLab(s.exploration, try) }}) {
 				return
@@ -84,7 +100,7 @@ func (s *faultSearch) jobs(yield func(job) bool) {
 
 func (s *faultSearch) chooseClasses() []iter.Seq[mutate.Case] {
 	p, shared := &s.faults, s.labs[0].Shared()
-	chosen := []iter.Seq[mutate.Case]{p.Network, p.Expiry}
+	chosen := []iter.Seq[mutate.Case]{p.Network, p.Crashes, p.Outages, p.Expiry}
 	if shared {
 		s.leaveOut("on a URL server: what scripts do to undeclared keys or read as numbers, and a cold script cache")
 	} else {
@@ -100,6 +116,8 @@ func (s *faultSearch) chooseClasses() []iter.Seq[mutate.Case] {
 		name  string
 		cases iter.Seq[mutate.Case]
 	}{
+		{Eviction, "eviction", p.Evictions},
+		{Delays, "delays", p.Delays},
 		{Denials, "ACL denials", p.Denials},
 		{OutOfMemory, "out of memory", p.OutOfMemory},
 		{BadArguments, "bad arguments", p.BadArguments},
@@ -157,13 +175,13 @@ func (s *faultSearch) try(l *lab, c mutate.Case) ([]found, error) {
 		if !again.certain() && first.outcome != nil {
 			again.harms = again.judge(again.outcome.Beside(first.outcome))
 		}
-		s.confirm(again.harms)
+		for _, h := range again.harms {
+			s.confirmed.Store(h.ID(), true)
+		}
 		return s.found(c, again), nil
 	}
-	if unexplained { // it is a value that varies in a way not yet seen
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.unconfirmed = append(s.unconfirmed, c.Name)
+	if unexplained || s.hasStranger(first) { // a value varies in a way not yet seen, or a heartbeat came
+		s.note("%s: one run differed from the healthy one, and %d more did not", c.Name, tries)
 		return nil, nil
 	}
 	first.evidence.Explain()
@@ -179,17 +197,16 @@ func (s *faultSearch) isUnexplained(t trial) bool {
 	return !t.certain() && verdict.Classify(t.evidence, verdict.Contract{Tolerate: s.tolerate}).Kind == verdict.Accept
 }
 
-// isKnown reports whether all harms are certain, and have been confirmed under another fault.
-func (s *faultSearch) isKnown(harms []oracle.Harm) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return !slices.ContainsFunc(harms, func(h oracle.Harm) bool { return !h.Certain || !s.confirmed[h.ID()] })
+// hasStranger reports whether a run named a key that no healthy run did.
+func (s *faultSearch) hasStranger(t trial) bool {
+	known := map[string]bool{}
+	for _, key := range s.healthy.latest().Sample().Named() {
+		known[s.labels.Of(key)] = true
+	}
+	return t.outcome != nil && slices.ContainsFunc(t.outcome.Named(), func(key string) bool { return !known[s.labels.Of(key)] })
 }
 
-func (s *faultSearch) confirm(harms []oracle.Harm) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, h := range harms {
-		s.confirmed[h.ID()] = true
-	}
+// isKnown reports whether all harms have been confirmed under another fault.
+func (s *faultSearch) isKnown(harms []oracle.Harm) bool {
+	return !slices.ContainsFunc(harms, func(h oracle.Harm) bool { return !s.isConfirmed(h.ID()) })
 }

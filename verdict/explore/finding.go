@@ -91,7 +91,7 @@ func (x *exploration) gather(t *testing.T, name string, all []found, err error) 
 
 func (x *exploration) gatherOne(t *testing.T, f found) {
 	list := &x.findings
-	if w := waive(x.accepted, f.ID, f.Name); w != nil {
+	if w := waive(x.accepted, f.ID, f.Name, f.leaf); w != nil {
 		if list, f.reason = &x.passed, w.reason; t != nil {
 			t.Logf("accepted: %s", text.Line(w.reason))
 		}

@@ -1,14 +1,18 @@
 package explore
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redisatom/redisatom/internal/guard"
+	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/runner"
 	"github.com/redisatom/redisatom/internal/status"
+	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
 )
 
@@ -25,19 +29,24 @@ func (s *faultSearch) searchAndGuard(x *exploration) error {
 	}
 	for _, id := range sortedKeys(byScript) {
 		script, _ := byScript[id][0].Evidence.Script(probe.Step{Script: id})
-		if g, possible := s.writeGuard(script, byScript[id]); possible {
-			if err := s.prove(script, g, byScript[id]); err != nil {
-				return err
-			}
+		g, whyNot := s.writeGuard(script, byScript[id])
+		var err error
+		if whyNot == "" {
+			whyNot, err = s.prove(script, g)
+		}
+		if err != nil {
+			return err
+		} else if whyNot != "" {
+			x.leaveOut("a guard for %s: %s", status.ScriptName(id), whyNot)
 		}
 	}
 	return nil
 }
 
-func (s *faultSearch) writeGuard(script probe.Script, findings []*found) (_ Guard, possible bool) {
+func (s *faultSearch) writeGuard(script probe.Script, findings []*found) (_ Guard, whyNot string) {
 	g, possible := guard.New(script)
 	if !possible {
-		return Guard{}, false
+		return Guard{}, "its beginning was not found"
 	}
 	for _, f := range findings {
 		for _, bad := range f.spoilt {
@@ -47,7 +56,10 @@ func (s *faultSearch) writeGuard(script probe.Script, findings []*found) (_ Guar
 			}
 		}
 	}
-	return Guard{Script: script.ID(), Lines: g.Lines(), Source: g.Source(), NotCovered: g.NotCovered()}, g.Lines() != ""
+	if g.Lines() == "" {
+		whyNot = cmp.Or(text.Join(g.NotCovered(), "; ", text.Line), "no check of a type, a number or an argument would refuse this data")
+	}
+	return Guard{Script: script.ID(), Lines: g.Lines(), Source: g.Source(), NotCovered: g.NotCovered()}, whyNot
 }
 
 // exploreWith explores the operation with another text in place of a script's. It gives nil if that cannot be explored.
@@ -68,29 +80,33 @@ func (s *faultSearch) exploreWith(script probe.Script, source string) (other *fa
 }
 
 // prove offers a guard if the operation has fewer findings with it, and no new one.
-func (s *faultSearch) prove(script probe.Script, g Guard, findings []*found) error {
+func (s *faultSearch) prove(script probe.Script, g Guard) (whyNot string, _ error) {
 	guarded, err := s.exploreWith(script, g.Source)
 	if err != nil || guarded == nil || !s.behavesAlike(guarded) {
-		return err
+		return "it would change what a healthy run does", err
 	}
 	before, after := harmsBySubtest(slices.Concat(s.findings, s.passed)), harmsBySubtest(guarded.findings)
 	for at := range after {
 		if !before[at] && slices.Contains(s.report.Tried, at.subtest) {
-			return nil
+			return "it would do harm in " + at.subtest, nil
 		}
 	}
-	for _, f := range findings {
+	for _, f := range s.findings {
+		if !f.BadData || !slices.ContainsFunc(f.Evidence.Scripts, func(other probe.Script) bool { return other.ID() == script.ID() }) {
+			continue
+		}
 		stays := func(name string) bool { return after[harmIn{name, string(f.harm.Class)}] }
 		if !stays(f.Name) && !slices.ContainsFunc(f.Also, stays) {
 			g.Removes = append(g.Removes, f.ID)
-		} else if !slices.ContainsFunc(f.spoilt, func(bad spoilt) bool { return bad.need != nil }) || len(g.NotCovered) == 0 {
+		} else if !slices.ContainsFunc(g.NotCovered, func(gap string) bool { return strings.Contains(gap, " "+keyspace.Label(f.spoilt[0].key)+",") }) {
 			g.NotCovered = append(g.NotCovered, "the case in which "+f.Fault)
 		}
 	}
-	if len(g.Removes) > 0 {
-		s.report.Guards = append(s.report.Guards, g)
+	if len(g.Removes) == 0 {
+		return "the findings would stay, as they do when an earlier request has already written", nil
 	}
-	return nil
+	s.report.Guards = append(s.report.Guards, g)
+	return "", nil
 }
 
 func (s *faultSearch) behavesAlike(guarded *faultSearch) bool {

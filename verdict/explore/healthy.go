@@ -28,9 +28,13 @@ type healthyRuns struct {
 	samples []*outcome.Outcome
 	learnt  *oracle.Healthy
 
-	cacheOnce, downOnce sync.Once
-	fillsCache          bool
-	down                *outcome.Pattern
+	// With Settle, how those runs settle, and how the state does with none.
+	settled, unrun []*outcome.Outcome
+	settling       oracle.Settling
+
+	cacheOnce, downOnce, coldOnce sync.Once
+	fillsCache                    bool
+	down, cold                    *outcome.Pattern
 }
 
 func (h *healthyRuns) latest() *oracle.Healthy {
@@ -47,6 +51,23 @@ func (h *healthyRuns) add(labels *outcome.Labels, more ...*outcome.Outcome) {
 	h.learnt = oracle.NewHealthy(labels, h.samples)
 }
 
+func (h *healthyRuns) addSettled(settled, unrun *outcome.Outcome) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.settled, h.unrun = keepSamples(h.settled, settled), keepSamples(h.unrun, unrun)
+	h.settling = oracle.Settling{}
+}
+
+func (h *healthyRuns) latestSettling(labels *outcome.Labels) oracle.Settling {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.settling.With == nil {
+		labels.Learn(h.settled...)
+		h.settling = oracle.Settling{With: oracle.NewHealthy(labels, h.settled), Without: outcome.Learn(h.unrun...)}
+	}
+	return h.settling
+}
+
 // keepSamples bounds a list of runs. The first ones stay, since they show what has drifted since.
 func keepSamples(samples []*outcome.Outcome, more ...*outcome.Outcome) []*outcome.Outcome {
 	const most = 48
@@ -59,7 +80,11 @@ func keepSamples(samples []*outcome.Outcome, more ...*outcome.Outcome) []*outcom
 
 // learn runs the operation with no fault, to see what it does and what varies. The first run also warms the script cache.
 func (s *faultSearch) learn(l *lab) error {
-	samples, err := s.runHealthy(l, 0, 0, 0)
+	var samples []*outcome.Outcome
+	err := l.undisturbed(func() (err error) {
+		samples, err = s.runHealthy(l, 0, 0, 0)
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -109,21 +134,46 @@ func (s *faultSearch) runHealthy(l *lab, paces ...time.Duration) (samples []*out
 			}
 			return nil, fmt.Errorf("%s:\n%v", fails, v)
 		}
-		if reason := l.brokenBy(o); reason != "" {
+		settled, err := l.settle(o)
+		if err != nil {
+			return nil, err
+		} else if reason := l.brokenBy(o); reason != "" {
 			return nil, fmt.Errorf("%s: %s", fails, reason)
+		} else if err := s.learnSettling(l, settled); err != nil {
+			return nil, err
 		}
 		samples, l.table = append(samples, o), run.Log.Table
 	}
 	return samples, nil
 }
 
+// learnSettling takes a healthy run that has settled, and adds how the state settles with no run.
+func (s *faultSearch) learnSettling(l *lab, settled *outcome.Outcome) error {
+	if l.settling == nil {
+		return nil
+	}
+	if err := l.prepare(nil); err != nil {
+		return err
+	}
+	nothing := &probe.Evidence{Before: probe.State{}, After: probe.State{}}
+	unrun, err := l.settle(outcome.Of(outcome.Run{Evidence: nothing, Results: make([]evidence.Result, 1), Start: l.started, End: time.Now()}))
+	if err == nil {
+		s.healthy.addSettled(settled, unrun)
+	}
+	return err
+}
+
 // isHealthy reports whether a run with no fault is accepted, or returns an error that the test has declared an answer.
 func (x *exploration) isHealthy(run harness.Run) bool {
 	ev, r := run.Evidence, run.Results[0]
-	if r.Told != nil && r.Answer != evidence.Undeclared {
-		return !r.Uncertain() && len(ev.Doubts)+len(ev.Dirty) == 0 && !slices.ContainsFunc(ev.Steps, x.serverRefused)
+	if r.Told != nil && (r.Answer != evidence.Undeclared || x.anyRefusal) {
+		return !r.Uncertain() && len(ev.Doubts)+len(ev.Dirty) == 0 && (x.anyRefusal || !slices.ContainsFunc(ev.Steps, x.serverRefused))
 	}
 	return verdict.Classify(ev, verdict.Contract{Tolerate: x.tolerate}).Kind == verdict.Accept
+}
+
+func (x *exploration) isBestEffort(key string) bool {
+	return keyspace.MatchesAny(x.bestEffort, key, x.prefix)
 }
 
 func (x *exploration) isPrivate(key string) bool {
@@ -143,6 +193,10 @@ func (s *faultSearch) oracle(l *lab) oracle.Faults {
 			h.downOnce.Do(func() { h.down = s.runWithoutServer(l) })
 			return h.down
 		},
+		Cold: func() *outcome.Pattern {
+			h.coldOnce.Do(func() { h.cold = s.runWithout(l, s.isBestEffort, 3) })
+			return h.cold
+		},
 	}
 }
 
@@ -154,6 +208,9 @@ func (s *faultSearch) servesFromCache(l *lab) bool {
 		return false
 	}
 	cold, again := outcome.Learn(samples...), runner.Scenario{Ops: []runner.Op{s.op}}
+	if l.settling != nil && l.prepare(nil) == nil { // the state is not yet the one that the operation leaves
+		_, _, _ = l.play(again) // the next run shows a failure
+	}
 	_, warm, _ := l.play(again)
 	if warm == nil || !cold.SameResult(warm, 0) || slices.ContainsFunc(warm.Changes, func(c probe.Change) bool { return !c.TTLOnly() }) {
 		return false
@@ -185,16 +242,32 @@ func (s *faultSearch) runWithoutServer(l *lab) *outcome.Pattern {
 		}
 		samples = append(samples, o)
 	}
-	nothing := probe.State{}
-	for _, key := range s.healthy.latest().Sample().Named() {
-		nothing[key] = probe.Absent()
-	}
-	if len(samples) == 0 || l.prepare(nothing) != nil {
+	empty := s.runWithout(l, func(string) bool { return true }, 1)
+	if len(samples) == 0 || empty == nil {
 		return nil
 	}
-	down := outcome.Learn(samples...)
-	if _, o, _ := l.play(runner.Scenario{Ops: []runner.Op{s.op}}); o == nil || down.SameResult(o, 0) {
-		return nil // it takes a failed read for a missing key
+	if down := outcome.Learn(samples...); !down.SameResult(empty.Samples[0], 0) {
+		return down
 	}
-	return down
+	return nil // it takes a failed read for a missing key
+}
+
+// runWithout learns from so many runs what the operation does when some of its keys are missing. It gives nil if they fail.
+func (s *faultSearch) runWithout(l *lab, missing func(key string) bool, runs int) *outcome.Pattern {
+	absent := probe.State{}
+	for _, key := range s.healthy.latest().Sample().Named() {
+		if missing(key) {
+			absent[key] = probe.Absent()
+		}
+	}
+	samples := make([]*outcome.Outcome, runs)
+	for i := range samples {
+		if l.prepare(absent) != nil {
+			return nil
+		}
+		if _, samples[i], _ = l.play(runner.Scenario{Ops: []runner.Op{s.op}}); samples[i] == nil {
+			return nil
+		}
+	}
+	return outcome.Learn(samples...)
 }

@@ -24,12 +24,15 @@ type lab struct {
 	*config
 	*harness.Harness
 	checkpoint probe.State
+	origin     probe.State // the fixture's own, where the checkpoint is a state of a history
 	// perishable holds the keys with a TTL that the operations touch. Each run gets them anew.
 	perishable probe.State
 	scratch    probe.State                     // the checkpoint, to overlay for a rule
 	large      probe.State                     // the first large value that each key ended with
 	bases      map[outcome.Store]outcome.Basis // is filled in before there are other labs, which share it
 	swap       map[string]string               // see runner.Scenario
+	faulted    bool                            // a fault has come since the last run was prepared
+	ownClient  bool                            // an operation has used a client that only reaches this server
 	started    time.Time                       // when the run in hand was prepared
 	table      command.Table                   // of its server, once it has run something
 }
@@ -61,7 +64,8 @@ func (l *lab) fork() (*lab, error) {
 
 // prepare returns to the checkpoint with overlay on it, and runs the setup.
 func (l *lab) prepare(overlay probe.State) error {
-	l.started = time.Now()
+	l.Refresh(l.faulted)
+	l.started, l.faulted = time.Now(), len(overlay) > 0
 	state := maps.Clone(l.perishable)
 	maps.Copy(state, overlay)
 	if err := l.Restore(state); err != nil {
@@ -70,8 +74,7 @@ func (l *lab) prepare(overlay probe.State) error {
 	for _, setup := range l.setup {
 		run, _ := l.Play(runner.Scenario{Ops: []runner.Op{setup}, Narrow: true, Swap: l.swap})
 		ev := run.Evidence
-		silent := len(ev.Steps) == 0 && len(run.Log.Doubts) == 0 && ev.Err == nil // it need not use Redis
-		if ev.Error != nil || len(ev.Doubts) > 0 && !silent {
+		if ev.Error != nil || len(ev.Doubts) > 0 && !isSilent(run) {
 			return fmt.Errorf("explore.Setup failed: %v", verdict.Classify(ev, verdict.Contract{}))
 		}
 		l.keepFresh(ev)
@@ -79,15 +82,40 @@ func (l *lab) prepare(overlay probe.State) error {
 	return nil
 }
 
+// undisturbed calls learn again if it turns out that heartbeats or pollers may have got into its runs.
+func (l *lab) undisturbed(learn func() error) error {
+	for tries := 1; ; tries++ {
+		known := len(l.Background())
+		if err := learn(); len(l.Background()) == known || tries == 3 {
+			return err
+		}
+	}
+}
+
+// isSilent reports whether a run is in doubt only because it did not use Redis.
+func isSilent(run harness.Run) bool {
+	return len(run.Log.Doubts) == 0 && !slices.ContainsFunc(run.Evidence.Steps, func(step probe.Step) bool { return !step.Handshake })
+}
+
 // play runs a scenario from the state as it is. The outcome is nil if the state after it is unknown.
 func (l *lab) play(scenario runner.Scenario) (harness.Run, *outcome.Outcome, error) {
-	scenario.Narrow, scenario.Swap = true, l.swap
-	run, err := l.Play(scenario)
-	ev := run.Evidence
-	if err != nil || ev.After == nil {
+	run, o, err := l.playUndeclared(scenario)
+	if o == nil {
 		return run, nil, err
 	}
-	if err := l.declare(run.Results, ev); err != nil {
+	if l.Unheld(func() { err = l.declare(o.Results, o.Evidence) }); err != nil {
+		return run, nil, err
+	}
+	return run, o, nil
+}
+
+// playUndeclared is play for operations that Answers does not speak of.
+func (l *lab) playUndeclared(scenario runner.Scenario) (harness.Run, *outcome.Outcome, error) {
+	scenario.Narrow, scenario.Swap = true, l.swap
+	run, err := l.Play(scenario)
+	l.faulted, l.ownClient = l.faulted || len(scenario.Faults) > 0, l.ownClient || run.Log.OwnClient
+	ev := run.Evidence
+	if err != nil || ev.After == nil {
 		return run, nil, err
 	}
 	l.shareLargeValues(ev)
@@ -160,12 +188,14 @@ func (l *lab) broken(changes probe.State, results []Result) (reason string) {
 		}
 	}()
 	var err error
-	for _, rule := range l.invariants {
-		err = errors.Join(err, rule(l.scratch))
-	}
-	for i := 0; results != nil && i < len(l.checks); i++ {
-		err = errors.Join(err, l.checks[i](l.scratch, results))
-	}
+	l.Unheld(func() {
+		for _, rule := range l.invariants {
+			err = errors.Join(err, rule(l.scratch))
+		}
+		for i := 0; results != nil && i < len(l.checks); i++ {
+			err = errors.Join(err, l.checks[i](l.scratch, results))
+		}
+	})
 	if err != nil {
 		return "the invariant broke: " + text.Line(strings.ReplaceAll(err.Error(), "\n", "; "))
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 
 	"github.com/redisatom/redisatom/fixture"
 	"github.com/redisatom/redisatom/probe"
@@ -22,6 +23,9 @@ type config struct {
 	bestEffort  []string
 	answers     func(Result) Answer
 	setup       []fixture.Op
+	settling    *settling
+	depth       int
+	anyRefusal  bool // a run with no fault may fail, as in a history
 	parallel    bool
 	budget      int
 	preemptions int // -1 for any number
@@ -33,7 +37,7 @@ type config struct {
 const defaultBudget = 10_000
 
 func newConfig(opts []Option) (*config, error) {
-	c := &config{budget: defaultBudget, preemptions: -1}
+	c := &config{budget: defaultBudget, preemptions: -1, depth: defaultDepth}
 	for _, opt := range opts {
 		if c.require(opt != nil, "an option is nil"); opt != nil {
 			opt(c)
@@ -51,8 +55,8 @@ func (c *config) require(ok bool, format string, args ...any) {
 // Class is a kind of fault that is tried only on request.
 type Class int
 
-// The classes. Faults always tries Expiry and LostReplies. Races always tries
-// Expiry, and LostReplies on request.
+// The classes. Faults always tries Expiry, LostReplies, Crashes and Outages, and the
+// rest on request. Races always tries Expiry, and those that follow it on request.
 const (
 	Denials          Class = 1 << iota // ACL denies each command
 	OutOfMemory                        // memory runs out before each write
@@ -61,14 +65,23 @@ const (
 	Recovery                           // after an error, the fault is removed and the operation is called again
 	Expiry                             // a key with a TTL expires at any point of a schedule
 	LostReplies                        // one reply is lost at any point of a schedule
+	Crashes                            // a caller dies after any request, or at any Step
+	Outages                            // a request and its resends fail, and the next gets through
+	Eviction                           // any key is evicted at any point, a private one too
+	Delays                             // a write lands after its own resend
 )
 
-const allClasses = LostReplies<<1 - 1
+const (
+	allClasses  = Delays<<1 - 1
+	raceClasses = allClasses &^ (Expiry - 1)
+)
+
+var classNames = strings.Fields("Denials OutOfMemory BadArguments LargeCollections Recovery Expiry LostReplies Crashes Outages Eviction Delays")
 
 // String is the name of the constant.
 func (c Class) String() string {
 	var names []string
-	for i, name := range []string{"Denials", "OutOfMemory", "BadArguments", "LargeCollections", "Recovery", "Expiry", "LostReplies"} {
+	for i, name := range classNames {
 		if c&(1<<i) != 0 {
 			names = append(names, name)
 		}
@@ -174,7 +187,7 @@ func Assume(name, reason string) Option {
 // waiver is an acceptance or an assumption.
 type waiver struct {
 	option, name, reason string
-	used                 bool
+	used                 atomic.Bool
 }
 
 func (c *config) waiver(option, name, reason string) *waiver {
@@ -191,7 +204,8 @@ func waive(waivers []*waiver, names ...string) (found *waiver) {
 	for _, w := range waivers {
 		for _, name := range names {
 			if covers(w.name, name) {
-				w.used, found = true, w
+				w.used.Store(true)
+				found = w
 			}
 		}
 	}

@@ -3,7 +3,6 @@ package explore
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -12,12 +11,11 @@ import (
 
 	"github.com/redisatom/redisatom/fixture"
 	"github.com/redisatom/redisatom/internal/inject"
-	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/outcome"
 	"github.com/redisatom/redisatom/internal/runlog"
 	"github.com/redisatom/redisatom/internal/runner"
 	"github.com/redisatom/redisatom/internal/search"
-	"github.com/redisatom/redisatom/internal/status"
+	"github.com/redisatom/redisatom/probe"
 )
 
 // Races runs the operations, each on its own client, under every order of
@@ -47,6 +45,8 @@ type raceSearch struct {
 	serials map[string][]*serial // by who is absent and what may expire
 	varies  bool                 // two runs of one serial order can differ
 	pace    time.Duration        // of the schedules
+	// startsWithin is how long an operation may take to make its first request.
+	startsWithin, slowestStart time.Duration
 
 	mu      sync.Mutex
 	endless []bool
@@ -57,6 +57,7 @@ type raceSearch struct {
 type variant struct {
 	name, words string
 	expire      string // the label of a key
+	evict       bool   // which need not have a TTL
 	faults      []inject.Fault
 }
 
@@ -70,16 +71,23 @@ func (s *raceSearch) search(x *exploration) error {
 	if at := slices.IndexFunc(s.ops, func(op fixture.Op) bool { return op == nil }); at >= 0 {
 		return fmt.Errorf("operation %d is nil", at+1)
 	}
-	if err := x.cannotTry(allClasses&^(Expiry|LostReplies), "only explore.Faults does"); err != nil {
+	if err := x.cannotTry(allClasses&^raceClasses, "only explore.Faults does"); err != nil {
 		return err
 	}
-	base, err := s.learn(x.labs[0])
+	s.startsWithin = 4 * runner.MaxStall // it may be another process
+	var base []*serial
+	err := x.labs[0].undisturbed(func() (err error) {
+		base, err = s.learn(x.labs[0])
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	x.healthy = base[0].Samples[0].Evidence
+	s.startsWithin = 3 * s.slowestStart
+	x.leaveOut("work outside Redis, which is interleaved only where explore.Step marks it")
+	x.healthy = base[0].latest
 	jobs, err := x.plan(func(yield func(job) bool) {
-		for _, v := range slices.Concat([]variant{faultless}, s.expiries(base), s.lostReplies(base)) {
+		for _, v := range slices.Concat([]variant{faultless}, s.removals(base), s.networkFaults(base)) {
 			if !yield(job{v.name, func() ([]found, error) { return s.searchVariant(v) }}) {
 				return
 			}
@@ -106,57 +114,6 @@ func (s *raceSearch) bound(format string, args ...any) {
 	}
 }
 
-// expiries has a variant for each key that has a TTL in a serial run.
-func (s *raceSearch) expiries(base []*serial) (all []variant) {
-	names := map[string]string{} // by label
-	for _, reference := range base {
-		o := reference.Samples[0]
-		for _, key := range o.Named() {
-			if o.LongestTTL(key) > 0 || o.MayHideTTL(key) {
-				names[s.labels.Of(key)] = s.nameOf(key)
-			}
-		}
-	}
-	for _, label := range slices.Sorted(maps.Keys(names)) {
-		all = append(all, variant{name: "expiry/" + names[label], words: keyspace.Label(label) + " expires", expire: label})
-	}
-	if len(all) == 0 && s.named&Expiry != 0 {
-		s.leaveOut("keys that expire: the operations touch none that has a TTL")
-	}
-	return all
-}
-
-// lostReplies knows a request by its command and its count, which holds up when a race adds others.
-func (s *raceSearch) lostReplies(base []*serial) (all []variant) {
-	if s.classes&LostReplies == 0 {
-		s.leaveOut("lost replies (see explore.LostReplies)")
-		return nil
-	}
-	for op := range s.ops {
-		most := map[string]int{}
-		for _, reference := range base {
-			o, seen := reference.Samples[1], map[string]int{}
-			for _, move := range o.Moves {
-				if move.Actor == op && move.Step >= 0 {
-					name := status.Word(o.Evidence.Steps[move.Step])
-					seen[name]++
-					most[name] = max(most[name], seen[name])
-				}
-			}
-		}
-		for _, name := range sortedKeys(most) {
-			for n := 1; n <= most[name]; n++ {
-				all = append(all, variant{
-					name:   fmt.Sprintf("lost-reply/op%d-%s-%d", op+1, name, n),
-					words:  fmt.Sprintf("operation %d loses the reply to its %s number %d", op+1, name, n),
-					faults: []inject.Fault{{Kind: inject.CloseReply, Command: name, Nth: n, Op: op + 1, Optional: true}},
-				})
-			}
-		}
-	}
-	return all
-}
-
 // race describes a variant to package search, with what is known by now.
 func (s *raceSearch) race(v variant) search.Race {
 	s.mu.Lock()
@@ -167,7 +124,8 @@ func (s *raceSearch) race(v variant) search.Race {
 // schedule is one run of some of the operations.
 type schedule struct {
 	*outcome.Outcome
-	broken string // how a rule broke
+	evidence *probe.Evidence // without what settled it
+	broken   string          // how a rule broke
 }
 
 // setting is all that decides a schedule's run, but for its choices.
@@ -185,9 +143,10 @@ func (s *raceSearch) run(l *lab, in setting, race search.Race, choose search.Cho
 	if err := l.prepare(nil); err != nil {
 		return schedule{}, err
 	}
-	plan := &runner.Schedule{Choose: choose, Absent: in.absent, Endless: race.Endless}
+	plan := &runner.Schedule{Choose: choose, Absent: in.absent, Endless: race.Endless, Evict: in.evict, StartsWithin: s.startsWithin}
 	if in.expire != "" {
-		plan.Expire, plan.Perishable = func(name string) bool { return s.labels.Of(name) == in.expire }, sortedKeys(l.perishable)
+		plan.Expire = func(name string) bool { return s.labels.Of(name) == in.expire }
+		plan.Perishable = append(sortedKeys(l.perishable), in.expire)
 	}
 	scenario := runner.Scenario{Schedule: plan, Faults: in.faults, Pace: in.pace}
 	for _, op := range s.ops {
@@ -210,10 +169,13 @@ func (s *raceSearch) run(l *lab, in setting, race search.Race, choose search.Cho
 	if run.Log.Crowded {
 		s.bound("the requests that an operation sends from several goroutines go in the order in which they arrive")
 	}
-	if slices.Contains(in.absent, true) {
-		return schedule{Outcome: o}, nil
+	s.mu.Lock()
+	s.slowestStart = max(s.slowestStart, run.Log.SlowestStart)
+	s.mu.Unlock()
+	if o, err = l.settle(o); err != nil || slices.Contains(in.absent, true) {
+		return schedule{Outcome: o, evidence: run.Evidence}, err
 	}
-	return schedule{o, l.brokenBy(o)}, nil
+	return schedule{o, run.Evidence, l.brokenBy(o)}, nil
 }
 
 // untilKnown calls f again each time that an operation turns out to retry without a bound.

@@ -28,7 +28,8 @@ type anomaly struct {
 func (s *raceSearch) searchVariant(v variant) ([]found, error) {
 	before := s.report.Schedules
 	anomalies, err := s.findAnomalies(v)
-	for errors.As(err, new(runlog.Endless)) { // the search starts again, with what it has learnt
+	// The search starts again with what it has learnt: of an operation that retries, or of a heartbeat that got into a run.
+	for tries := 0; errors.As(err, new(runlog.Endless)) || errors.Is(err, search.ErrNotRepeated) && s.labs[0].ownClient && tries < 3; tries++ {
 		s.report.Schedules = before
 		anomalies, err = s.findAnomalies(v)
 	}
@@ -37,7 +38,17 @@ func (s *raceSearch) searchVariant(v variant) ([]found, error) {
 	}
 	var all []found
 	for _, id := range sortedKeys(anomalies) {
+		slices.SortStableFunc(anomalies[id], func(a, b anomaly) int { return search.Simpler(a.Moves, b.Moves) })
+		if known, confirmed := s.confirmed.Load(v.name + id); confirmed { // from another state
+			f := s.newFound(v, anomalies[id][0])
+			f.ID, f.declaration = known.(found).ID, known.(found).declaration
+			all = append(all, f)
+			continue
+		}
 		f, confirmErr := s.confirm(v, anomalies[id])
+		if len(f) > 0 {
+			s.confirmed.Store(v.name+id, f[0])
+		}
 		all, err = append(all, f...), errors.Join(err, confirmErr)
 	}
 	return all, err
@@ -115,8 +126,8 @@ func (s *raceSearch) runWave(v variant, race search.Race, walks []*search.Walk) 
 
 func (s *raceSearch) judgeSchedule(v variant, run schedule) (a anomaly, err error) {
 	serials := map[*oracle.Reference]*serial{}
-	judge := oracle.Races{Judge: s.judge(), References: func(absent []bool) (references []*oracle.Reference, err error) {
-		all, err := s.references(absent, v.expire)
+	judge := oracle.Races{Judge: s.judge(), Settles: s.settling != nil, References: func(absent []bool) (references []*oracle.Reference, err error) {
+		all, err := s.references(absent, v.expire, v.evict)
 		for _, r := range all {
 			references, serials[&r.Reference] = append(references, &r.Reference), r
 		}
@@ -134,7 +145,6 @@ func (s *raceSearch) judgeSchedule(v variant, run schedule) (a anomaly, err erro
 // does not may have been chance, so it neither hides the others nor goes unsaid.
 func (s *raceSearch) confirm(v variant, anomalies []anomaly) ([]found, error) {
 	const mostReplays = 16
-	slices.SortStableFunc(anomalies, func(a, b anomaly) int { return search.Simpler(a.Moves, b.Moves) })
 	var once []anomaly
 	for _, a := range anomalies {
 		a, err := s.judgeOnMoreRuns(v, a.schedule)
@@ -166,13 +176,19 @@ func (s *raceSearch) confirm(v variant, anomalies []anomaly) ([]found, error) {
 	return nil, nil
 }
 
-func (s *raceSearch) found(v variant, a anomaly) (found, error) {
-	f := newFound(*a.harm, v.words, a.Evidence, s.labs[0].checkpoint)
+func (s *raceSearch) newFound(v variant, a anomaly) found {
+	f := newFound(*a.harm, v.words, a.evidence, s.labs[0].checkpoint)
 	f.leaf = orderName(a.Moves)
+	return f
+}
+
+// found gives a confirmed anomaly its whole ID and its declaration.
+func (s *raceSearch) found(v variant, a anomaly) (found, error) {
+	f := s.newFound(v, a)
 	if f.harm.Class == oracle.Raced && len(f.harm.Keys) > 0 && a.broken == "" {
 		f.declaration = s.excusing(oracle.Excuse{BestEffort: f.harm.Keys}, evidence.Result{})
 	}
-	if v.name == faultless.name || f.harm.Class == oracle.Twice || f.harm.Class == oracle.Misled {
+	if v.name == faultless.name || slices.Contains([]oracle.Class{oracle.Twice, oracle.Misled, oracle.Partial}, f.harm.Class) {
 		return f, nil
 	}
 	// If the same order does harm with no fault, that is the cause.
@@ -183,7 +199,7 @@ func (s *raceSearch) found(v variant, a anomaly) (found, error) {
 	plain, err := s.judgeOnMoreRuns(faultless, run)
 	if plain.harm != nil {
 		f.ID = plain.harm.ID()
-	} else if v.expire != "" {
+	} else if v.expire != "" && !v.evict && !a.Moves[0].Event {
 		f.declaration = assuming(v.name)
 	}
 	f.ID += "/" + strings.ReplaceAll(v.name, "/", "-") // below the ID of the same harm with no fault, which covers it

@@ -23,6 +23,7 @@ type serial struct {
 	// forced is set when an operation had to let a later one go first, since it waited on Redis.
 	forced bool
 	broken string
+	latest *probe.Evidence
 }
 
 // sample adds a run at each pace to a reference.
@@ -40,6 +41,7 @@ func (s *raceSearch) sample(l *lab, r *serial, paces ...time.Duration) error {
 			return err
 		}
 		l.keepFresh(run.Evidence)
+		r.latest = run.evidence
 		samples, r.broken, r.Broken = keepSamples(samples, run.Outcome), run.broken, run.broken != ""
 		r.forced = !slices.IsSortedFunc(slices.DeleteFunc(slices.Clone(run.Moves), func(m runlog.Move) bool { return m.Event }),
 			func(a, b runlog.Move) int { return slices.Index(r.Order, a.Actor) - slices.Index(r.Order, b.Actor) })
@@ -85,7 +87,7 @@ func (s *raceSearch) learn(l *lab) (base []*serial, err error) {
 		base, s.varies = append(base, r), s.varies || !r.Exact
 	}
 	if silent := slices.Index(sends, false); silent >= 0 {
-		return nil, fmt.Errorf("operation %d sends no request: it must use the client that it is given, or rdb.Options().Addr", silent+1)
+		return nil, fmt.Errorf("operation %d sends no request: it must use the client that it is given, or one at the fixture's address", silent+1)
 	}
 	s.findBases(l, base)
 	s.serials[fmt.Sprint(nobody, "")] = unforced(base)
@@ -97,18 +99,23 @@ func (s *raceSearch) learn(l *lab) (base []*serial, err error) {
 func (s *raceSearch) checkSerial(r *serial) error {
 	for _, o := range r.Samples {
 		ev := o.Evidence
-		if len(ev.Doubts) > 0 || slices.ContainsFunc(ev.Steps, s.serverRefused) {
-			ev.Explain()
-			return fmt.Errorf(
-				"the operations fail even one after another (see explore.Tolerate):\n%v",
-				verdict.Classify(ev, verdict.Contract{Tolerate: s.tolerate}),
-			)
+		if len(ev.Doubts) > 0 || !s.anyRefusal && slices.ContainsFunc(ev.Steps, s.serverRefused) {
+			r.latest.Explain()
+			v := verdict.Classify(r.latest, verdict.Contract{Tolerate: s.tolerate})
+			return fmt.Errorf("the operations fail even one after another (see explore.Tolerate):\n%v", v)
 		}
 	}
 	if r.Broken && !r.forced {
-		return fmt.Errorf("the operations fail even one after another, in the order %s: %s", oracle.OrderInWords(r.Order), r.broken)
+		return brokenInTurn{r}
 	}
 	return nil
+}
+
+// brokenInTurn is the error of a serial order that breaks a rule.
+type brokenInTurn struct{ *serial }
+
+func (e brokenInTurn) Error() string {
+	return fmt.Sprintf("the operations fail even one after another, in the order %s: %s", oracle.OrderInWords(e.Order), e.broken)
 }
 
 func (x *exploration) serverRefused(step probe.Step) bool {
@@ -128,7 +135,7 @@ func unforced(all []*serial) []*serial {
 
 // references returns what the operations that are not absent may end in. The key
 // of that label may expire anywhere in them, since that is no race.
-func (s *raceSearch) references(absent []bool, expire string) (all []*serial, err error) {
+func (s *raceSearch) references(absent []bool, expire string, evict bool) (all []*serial, err error) {
 	id := fmt.Sprint(absent, expire)
 	if known, has := s.serials[id]; has {
 		return known, nil
@@ -139,8 +146,8 @@ func (s *raceSearch) references(absent []bool, expire string) (all []*serial, er
 			all = append(all, &serial{Reference: oracle.Reference{Order: order}, setting: setting{variant: faultless, absent: absent}})
 		}
 	} else {
-		plain, err = s.references(absent, "")
-		all = s.withExpiry(plain, expire)
+		plain, err = s.references(absent, "", false)
+		all = s.withExpiry(plain, expire, evict)
 	}
 	if err == nil {
 		all, err = s.runReferences(all)
@@ -153,10 +160,10 @@ func (s *raceSearch) references(absent []bool, expire string) (all []*serial, er
 }
 
 // withExpiry puts an expiry into references at each place where it can matter: first, and after each use of the key.
-func (s *raceSearch) withExpiry(plain []*serial, label string) (all []*serial) {
+func (s *raceSearch) withExpiry(plain []*serial, label string, evict bool) (all []*serial) {
 	isKey := func(key string) bool { return s.labels.Of(key) == label }
 	for _, r := range plain {
-		in := setting{variant: variant{expire: label}, absent: r.absent}
+		in := setting{variant: variant{expire: label, evict: evict}, absent: r.absent}
 		all = append(all, &serial{Reference: oracle.Reference{Order: r.Order}, setting: in})
 		for i, move := range r.Samples[0].Moves {
 			if move.Global || slices.ContainsFunc(move.Reads, isKey) {

@@ -1,11 +1,14 @@
 package explore
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/redisatom/redisatom/internal/mutate"
 	"github.com/redisatom/redisatom/internal/oracle"
@@ -60,6 +63,10 @@ func (s *faultSearch) attempt(l *lab, c mutate.Case) (trial, error) {
 		}
 		s.healthy.add(&s.labels, samples...)
 	}
+	if s.faults.Occasional(c, s.healthy.latest().Samples) {
+		s.note("faults at requests that only some runs make, such as those of a heartbeat")
+		return trial{}, nil
+	}
 	return trial{}, fmt.Errorf("the fault did not fire in %d runs, because the operation did not repeat its healthy run", most)
 }
 
@@ -75,40 +82,99 @@ func (s *faultSearch) run(l *lab, c mutate.Case) (t trial, hit bool, err error) 
 	}
 	start = l.Drift()
 	run, o, err := l.play(runner.Scenario{Ops: []runner.Op{s.op}, Faults: a.Faults})
-	if err != nil {
-		return t, false, err
-	}
 	class, _, _ := strings.Cut(c.Name, "/")
 	t = trial{words: c.Words, evidence: run.Evidence, outcome: o, key: a.Key}
-	if o == nil {
+	switch {
+	case err != nil:
+		return t, false, err
+	case o == nil:
 		t.harms = []oracle.Harm{oracle.Distrust(class, run.Evidence)}
 		return t, true, nil
-	}
-	if !a.Hit(run.Evidence) {
+	case !a.Hit(run.Evidence):
 		return t, false, nil
 	}
-	fault := oracle.Fault{Class: class, Spoils: c.Spoils, Key: a.Key, Expired: c.Expires, Typed: c.Typed}
-	if l.hasRules() && !s.breaksRulesAlone(l, c, start, a.Late, o) {
-		fault.Broken = l.brokenBy(o)
-	}
 	s.coverage.Cover(run.Evidence, s.labels.Of)
+	fault := oracle.Fault{Class: class, Spoils: c.Spoils, Key: a.Key, Expired: c.Expires, Typed: c.Typed}
+	brokenBy := func(o *outcome.Outcome) string {
+		if !l.hasRules() || s.breaksRulesAlone(l, c, start, a.Late, o) {
+			return ""
+		}
+		return l.brokenBy(o)
+	}
+	if l.settling != nil {
+		err = s.judgeSettled(l, &t, a, fault, brokenBy)
+	} else {
+		fault.Broken = brokenBy(o)
+		err = s.judgeAtOnce(l, &t, a, fault)
+	}
+	if err == nil && len(t.harms) == 0 && class == "cold-cache" && len(s.oracle(l).NeverHeals(o)) > 0 {
+		err = s.judgeHealing(l, &t, a)
+	}
+	return t, true, err
+}
+
+// judgeAtOnce judges a run as it has ended, and with Recovery the caller's second call too.
+func (s *faultSearch) judgeAtOnce(l *lab, t *trial, a *mutate.Attempt, fault oracle.Fault) error {
+	first := t.outcome
 	t.judge = func(o *outcome.Outcome) []oracle.Harm { return s.oracle(l).Harms(o, fault) }
 	if fault.Broken == "" {
-		t.excuse = func(h oracle.Harm) oracle.Excuse { return s.oracle(l).Excuse(o, fault, h) }
+		t.excuse = func(h oracle.Harm) oracle.Excuse { return s.oracle(l).Excuse(first, fault, h) }
 	}
-	if s.classes&Recovery == 0 || !s.oracle(l).CanRecover(o, fault) {
-		t.harms = t.judge(o)
-		return t, true, nil
+	if s.classes&Recovery == 0 || !s.oracle(l).CanRecover(first, fault) {
+		t.harms = t.judge(first)
+		return nil
 	}
-	second, err := s.callAgain(l, a)
-	if t.harms = t.judge(o); len(t.harms) > 0 || err != nil {
-		return t, true, err
+	second, err := s.callAgain(l, a) // before the judge, which may run the operation
+	if err != nil {
+		return err
 	}
-	t = trial{words: c.Words + ", and the caller tries again once it is over", evidence: second.Evidence, outcome: second, key: a.Key}
-	fault.Broken = l.brokenBy(second)
-	t.judge = func(second *outcome.Outcome) []oracle.Harm { return s.oracle(l).Recovered(o, second, fault) }
+	afterwards := fault
+	afterwards.Broken = l.brokenBy(second)
+	if t.harms = t.judge(first); len(t.harms) > 0 {
+		return nil
+	}
+	*t = trial{words: t.words + ", and the caller tries again once it is over", evidence: second.Evidence, outcome: second, key: t.key}
+	t.judge = func(second *outcome.Outcome) []oracle.Harm { return s.oracle(l).Recovered(first, second, afterwards) }
 	t.harms = t.judge(second)
-	return t, true, nil
+	return nil
+}
+
+func (s *faultSearch) judgeSettled(l *lab, t *trial, a *mutate.Attempt, fault oracle.Fault, brokenBy func(*outcome.Outcome) string) error {
+	o := t.outcome
+	rewritten := slices.ContainsFunc(o.Changes, func(c probe.Change) bool { return c.Key == a.Key })
+	if a.Key != "" && !fault.Expired && !rewritten { // the fault ends
+		if err := l.Put(probe.State{a.Key: a.Original}); err != nil {
+			return err
+		}
+	}
+	settled, err := l.settle(o)
+	if err != nil {
+		return err
+	}
+	fault.Broken = brokenBy(o)
+	t.judge = func(o *outcome.Outcome) []oracle.Harm {
+		return s.oracle(l).Settled(o, settled, fault, s.healthy.latestSettling(&s.labels))
+	}
+	t.harms = t.judge(o)
+	return nil
+}
+
+// judgeHealing calls an operation several times in one run, after the script cache has gone cold.
+func (s *faultSearch) judgeHealing(l *lab, t *trial, a *mutate.Attempt) error {
+	if err := l.prepare(nil); err != nil {
+		return err
+	}
+	thrice := func(ctx context.Context, rdb *redis.Client) (value any, err error) {
+		for range 3 {
+			value, err = s.op(ctx, rdb)
+		}
+		return value, err
+	}
+	run, o, err := l.play(runner.Scenario{Ops: []runner.Op{thrice}, Faults: a.Faults})
+	if o != nil {
+		*t = trial{words: t.words, evidence: run.Evidence, outcome: o, harms: s.oracle(l).NeverHeals(o)}
+	}
+	return err
 }
 
 // callAgain removes the fault, and calls the operation as a caller that got an error would.

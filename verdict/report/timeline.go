@@ -32,17 +32,21 @@ func timelineOf(r record.Record) (t timeline) {
 	for _, change := range r.Verdict.Retained {
 		retained[change.Key] = len(ev.Race) == 0 // in a race, another operation may have written over it
 	}
-	// An entry is a step, or else an intervention.
+	// An entry is a step, a mark, or else an intervention.
 	type entry struct {
 		step         *probe.Step
 		intervention probe.Intervention
+		mark         *probe.Mark
 		number       int
 	}
 	var entries []entry
-	pending, number := ev.Interventions, 0
+	pending, marks, number := ev.Interventions, ev.Marks, 0
 	for i := 0; i <= len(ev.Steps); i++ {
 		for ; len(pending) > 0 && (pending[0].Step <= i || i == len(ev.Steps)); pending = pending[1:] {
 			entries = append(entries, entry{intervention: pending[0]})
+		}
+		for ; len(marks) > 0 && marks[0].Step <= i; marks = marks[1:] {
+			entries = append(entries, entry{mark: &marks[0]})
 		}
 		if i < len(ev.Steps) && !ev.Steps[i].Handshake && (len(ev.Race) == 0 || !status.Uncached(ev.Steps[i]) || ev.Steps[i].Queued) {
 			number++
@@ -59,6 +63,8 @@ func timelineOf(r record.Record) (t timeline) {
 		switch e := entries[i]; {
 		case skipped > 0:
 			t.Events = append(t.Events, event{Skipped: skipped})
+		case e.mark != nil:
+			t.Events = append(t.Events, event{Lane: e.mark.Op, Mark: "step", Request: text.Clip(e.mark.Label, 200)})
 		case e.step == nil:
 			what := e.intervention.Cause + " (" + text.Join(e.intervention.Changes, "; ", probe.Change.String) + ")"
 			t.Events = append(t.Events, event{Meanwhile: text.Clip(what, 400)})
