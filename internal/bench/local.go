@@ -143,8 +143,10 @@ func localRows() []row {
 		{"one whole test, local server", "miniredis, new client", 0.5, func() (quantity, quantity) {
 			return race(15, 200, func() { wholeTest(local) }, onMiniredis)
 		}},
+		longTest("in Run", 25, 1, inRun), longTest("on Client()", 25, 1, onClient), longTest("at Addr()", 25, 1.5, atAddr),
+		longTest("in Run", 200, 1.2, inRun), longTest("on Client()", 200, 1.2, onClient), longTest("at Addr()", 200, 1.5, atAddr),
 		{"Snapshot of 10,000 hashes", "key by key", 0.1, snapshotBeside(func(rdb *redis.Client) { readByHand(rdb, rdb) })},
-		{"Snapshot of 10,000 hashes", "pipelined by hand", 1, snapshotBeside(readPipelined)},
+		{"Snapshot of 10,000 hashes", "pipelined by hand", 0.5, snapshotBeside(readPipelined)},
 		{"Run that changes 3 of 10,000 keys", "two pipelined reads", 0.5, func() (quantity, quantity) {
 			t := &test{}
 			defer t.end()

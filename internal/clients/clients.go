@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"net"
 	"slices"
 	"sync"
 	"time"
@@ -51,13 +52,22 @@ type Pool struct {
 
 func newPool(port *tap.Port, lines *goredis.Lines, options redis.Options) *Pool {
 	p := &Pool{port: port, lines: lines}
-	goredis.ToTap(&options, port.Addr())
+	dial := func() (net.Conn, error) { return pipeTo(port) }
 	if lines != nil {
 		p.lease = lines.Lend()
-		options.Dialer = p.lease.Dial
+		dial = p.lease.Dial
 	}
+	goredis.ToTap(&options, dial)
 	p.rdb = redis.NewClient(&options)
 	return p
+}
+
+func pipeTo(port *tap.Port) (goredis.Conn, error) {
+	pipe, err := port.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	return pipe, nil
 }
 
 // Hang makes each call of the client fail, and leaves the tap's side of its connections open.
@@ -92,13 +102,14 @@ func (p *Pool) copyAt(addr string) *redis.Client {
 	rdb := p.rdb.WithTimeout(p.Options().ReadTimeout)
 	rdb.Options().WriteTimeout = p.Options().WriteTimeout
 	goredis.SetAddr(rdb.Options(), addr)
+	p.port.SetAddr(addr)
 	return rdb
 }
 
 // Stock is what one test leaves for the next on the same tap, so that it need not wait for them.
 type Stock struct {
-	port *tap.Port
-	pool *Pool
+	port  *tap.Port
+	pools map[tap.Role]*Pool
 }
 
 // Close drops the stock.
@@ -106,7 +117,9 @@ func (s *Stock) Close() {
 	if s.port != nil {
 		s.port.Close()
 	}
-	s.pool.Close()
+	for _, p := range s.pools {
+		p.Close()
+	}
 	*s = Stock{}
 }
 
@@ -132,8 +145,8 @@ func NewSet(t *tap.Tap, stock *Stock, options *redis.Options, db int) *Set {
 	return &Set{tap: t, stock: stock, options: options, db: db, ports: map[int]*tap.Port{}, pools: map[tap.Role]*Pool{}}
 }
 
-// The roles of the client that a plain run is given, and of the test's own.
-var operationRole, testRole = tap.Role{Lent: true}, tap.Role{}
+// testRole is that of the test's own client.
+var testRole tap.Role
 
 // ownAddr stands among the owners of addresses for the test itself.
 const ownAddr = -1
@@ -159,28 +172,26 @@ func (s *Set) addr(owner int) (_ string, err error) {
 }
 
 // pool returns the open pool of a role, and whether it is new.
-func (s *Set) pool(role tap.Role) (_ *Pool, isNew bool, _ error) {
+func (s *Set) pool(role tap.Role) (_ *Pool, isNew bool) {
 	if p := s.pools[role]; p != nil && !p.closed() {
-		return p, false, nil
+		return p, false
 	}
 	s.pools[role].Close()
-	reusable := role == operationRole && s.options == defaults && s.db == 0
-	if reusable && s.stock.pool != nil {
-		s.pools[role], s.stock.pool = s.stock.pool, nil
-		return s.pools[role], true, nil
+	reusable := role.Owner == 0 && s.options == defaults && s.db == 0
+	if p := s.stock.pools[role]; reusable && p != nil {
+		delete(s.stock.pools, role)
+		s.pools[role] = p
+		return p, true
 	}
 	options, patient := *s.options, role
 	options.DB, patient.Patience = s.db, cmp.Or(options.ReadTimeout, DefaultReadTimeout())
-	port, err := s.tap.Listen(patient)
-	if err != nil {
-		return nil, false, err
-	}
+	port := s.tap.Unlisted(patient, "")
 	var lines *goredis.Lines
 	if reusable {
-		lines = goredis.NewLines(port.Addr())
+		lines = goredis.NewLines(func() (goredis.Conn, error) { return pipeTo(port) })
 	}
 	s.pools[role] = newPool(port, lines, options)
-	return s.pools[role], true, nil
+	return s.pools[role], true
 }
 
 // Addr is the address at which any client reaches the server.
@@ -198,11 +209,10 @@ func (s *Set) Client() (*redis.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, isNew, err := s.pool(testRole)
-	if isNew {
+	if p, isNew := s.pool(testRole); isNew {
 		s.own = p.copyAt(addr)
 	}
-	return s.own, err
+	return s.own, nil
 }
 
 // Lend returns the client for an operation of a race, counted from 1, or for 0 that of a plain run.
@@ -213,10 +223,7 @@ func (s *Set) Lend(owner int) (*redis.Client, *Pool, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	p, _, err := s.pool(tap.Role{Owner: owner, Lent: true})
-	if err != nil {
-		return nil, nil, err
-	}
+	p, _ := s.pool(tap.Role{Owner: owner, Lent: true})
 	return p.copyAt(addr), p, nil
 }
 
@@ -329,18 +336,20 @@ func (s *Set) Close() (restock func() error) {
 	for _, p := range s.retired {
 		p.Close()
 	}
-	var kept *Pool
-	for _, p := range s.pools {
+	var kept []tap.Role
+	for role, p := range s.pools {
 		if p.lease != nil && p.lease.End(func(n int) bool { return s.asNew(p, n) }) {
-			p.Hang()
-			kept, s.stock.pool = p, p
+			if p.Hang(); s.stock.pools == nil {
+				s.stock.pools = map[tap.Role]*Pool{}
+			}
+			kept, s.stock.pools[role] = append(kept, role), p
 		} else {
 			p.Close()
 		}
 	}
 	return func() (err error) {
-		if kept != nil {
-			s.stock.pool = newPool(kept.port, kept.lines, *defaults)
+		for _, role := range kept {
+			s.stock.pools[role] = newPool(s.stock.pools[role].port, s.stock.pools[role].lines, *defaults)
 		}
 		if s.stock.port == nil && len(s.ports) > 0 {
 			s.stock.port, err = s.tap.Listen(testRole)

@@ -2,6 +2,8 @@ package goredis_test
 
 import (
 	"crypto/tls"
+	"io"
+	"net"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -13,9 +15,10 @@ import (
 func TestProductionsOptionsDoNotLeadToProduction(t *testing.T) {
 	options := &redis.Options{Network: "unix", Addr: "/production.sock", TLSConfig: &tls.Config{}, MaxRetries: 7}
 
-	goredis.ToTap(options, "127.0.0.1:1")
+	goredis.ToTap(options, func() (net.Conn, error) { return nil, io.ErrClosedPipe })
 
-	assert.Equal(t, []string{"tcp", "127.0.0.1:1"}, []string{options.Network, options.Addr})
+	_, err := options.Dialer(t.Context(), options.Network, options.Addr)
+	assert.ErrorIs(t, err, io.ErrClosedPipe)
 	assert.Nil(t, options.TLSConfig)
 	assert.Equal(t, 7, options.MaxRetries)
 }

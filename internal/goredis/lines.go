@@ -2,7 +2,6 @@ package goredis
 
 import (
 	"bytes"
-	"context"
 	"net"
 	"slices"
 	"sync"
@@ -10,18 +9,24 @@ import (
 	"time"
 )
 
-// Lines is the open connections to one address, which pass from client to
+// Lines is the open connections to one server, which pass from client to
 // client. Each test must have a client of its own, since closing one closes its
 // whole pool, but connecting anew would cost a third of a short test.
 type Lines struct {
-	addr string
+	dial func() (Conn, error)
 
 	mu   sync.Mutex
 	idle []*line
 }
 
+// Conn is a connection whose liveness go-redis can check.
+type Conn interface {
+	net.Conn
+	syscall.Conn
+}
+
 // NewLines holds no connection yet.
-func NewLines(addr string) *Lines { return &Lines{addr: addr} }
+func NewLines(dial func() (Conn, error)) *Lines { return &Lines{dial: dial} }
 
 // Close closes the connections that no client has.
 func (l *Lines) Close() {
@@ -35,7 +40,7 @@ func (l *Lines) Close() {
 
 // line is a connection, with the first request that it was sent and the reply to that.
 type line struct {
-	*net.TCPConn
+	Conn
 	hello, greeting []byte
 }
 
@@ -49,12 +54,8 @@ type Lease struct {
 // Lend begins a client's use of the lines. Each client must have the same options.
 func (l *Lines) Lend() *Lease { return &Lease{lines: l} }
 
-// Dial is the client's Dialer. It dials any other address as usual.
-func (l *Lease) Dial(ctx context.Context, network, addr string) (net.Conn, error) {
-	dial := func() (net.Conn, error) { return (&net.Dialer{KeepAlive: -1}).DialContext(ctx, network, addr) }
-	if addr != l.lines.addr {
-		return dial()
-	}
+// Dial gives the client a connection.
+func (l *Lease) Dial() (net.Conn, error) {
 	l.lines.mu.Lock()
 	defer l.lines.mu.Unlock()
 	if l.ended {
@@ -63,8 +64,8 @@ func (l *Lease) Dial(ctx context.Context, network, addr string) (net.Conn, error
 	var taken *line
 	if last := len(l.lines.idle) - 1; last >= 0 {
 		taken, l.lines.idle = l.lines.idle[last], l.lines.idle[:last]
-	} else if nc, err := dial(); err == nil {
-		taken = &line{TCPConn: nc.(*net.TCPConn)}
+	} else if nc, err := l.lines.dial(); err == nil {
+		taken = &line{Conn: nc}
 	} else {
 		return nil, err
 	}

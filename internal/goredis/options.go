@@ -3,7 +3,9 @@
 package goredis
 
 import (
+	"context"
 	"encoding/json"
+	"net"
 	"reflect"
 
 	"github.com/redis/go-redis/v9"
@@ -26,10 +28,20 @@ func Defaults() *redis.Options {
 	return set(options, quiet+`, "ReadBufferSize": 4096, "WriteBufferSize": 32768`)
 }
 
-// ToTap makes options lead to addr and nowhere else, so that production's settings do not lead to production.
-func ToTap(options *redis.Options, addr string) {
-	options.Network, options.Dialer, options.TLSConfig = "tcp", nil, nil
-	SetAddr(options, addr)
+// inProcess is the address for which a client takes a connection of ours.
+const inProcess = "127.0.0.1:0"
+
+// ToTap makes options lead to dial and nowhere else, so that production's settings do not lead to production.
+// A client that copies them and sets an address dials that.
+func ToTap(options *redis.Options, dial func() (net.Conn, error)) {
+	options.Network, options.TLSConfig = "tcp", nil
+	options.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		if addr == inProcess {
+			return dial()
+		}
+		return (&net.Dialer{KeepAlive: -1}).DialContext(ctx, network, addr)
+	}
+	SetAddr(options, inProcess)
 }
 
 // SetAddr changes the address that options give.

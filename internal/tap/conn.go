@@ -3,22 +3,25 @@ package tap
 import (
 	"errors"
 	"io"
-	"net"
 	"slices"
 	"time"
 
 	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/resp"
+	"github.com/redisatom/redisatom/internal/socket"
 )
 
 // Conn is one client's connection, and its own connection to the server.
+//
+// No goroutine waits on it in the usual case. Whoever needs a reply reads it from
+// the server, and a reader in the background takes over only what is slow or unasked for.
 type Conn struct {
 	Port *Port
 
 	state    State
 	tap      *Tap
-	client   *net.TCPConn
-	server   net.Conn
+	client   client
+	server   *socket.Socket
 	pending  []*Request
 	last     *Request // the latest that was answered
 	muted    bool     // replies no longer reach the client
@@ -33,8 +36,12 @@ type Conn struct {
 	inbox    []byte   // what waits to be written to the server
 	writing  bool     // writeServer is at work
 	outbox   []byte
-	wake     chan struct{}
 	written  chan struct{} // closed when the client's side is closed
+
+	reading bool // somebody has the server's side, and with it the next two
+	replies *resp.Reader
+	briefly bool // a read gives up after a moment
+	wanted  bool // the next frame is awaited, though nobody may come for it
 
 	// Only Send uses these, and the Router calls it for one batch at a time.
 	sending    bool   // inside MULTI, as far as requests tell
@@ -42,62 +49,68 @@ type Conn struct {
 	sendBuffer []byte
 }
 
-func (p *Port) serve(client *net.TCPConn) {
+// client is the side of a Conn that the code under test has: a socket, or a pipe in this process.
+type client interface {
+	// deliver hands on the outbox, and ends the connection once that is empty and the server has finished.
+	deliver()
+	// rest is told, under the tap's lock, that nobody reads the server's side.
+	rest()
+	hangUp()
+}
+
+// connect gives a new client its connection to the server.
+func (p *Port) connect(attach func(*Conn) client) (*Conn, error) {
 	t := p.tap
 	server, err := t.Dial()
 	if err != nil {
-		_ = client.Close()
-		return
+		return nil, err
 	}
-	c := &Conn{
-		Port: p, tap: t, client: client, server: server, state: newState(t),
-		wake: make(chan struct{}, 1), written: make(chan struct{}),
-	}
+	c := &Conn{Port: p, tap: t, server: socket.New(server), state: newState(t), written: make(chan struct{})}
+	c.client, c.replies = attach(c), resp.NewReader(serverSide{c})
 	t.mu.Lock()
 	if t.conns == nil {
 		t.conns = map[*Conn]bool{}
 	}
 	t.conns[c] = true
+	c.client.rest()
 	t.mu.Unlock()
-	go c.readServer()
-	go c.writeClient()
 	if p.Closed() {
 		c.abort()
 	}
-	c.readClient()
+	return c, nil
 }
 
-func (c *Conn) readClient() {
-	reader := resp.NewReader(c.client)
-	for {
-		arrived, err := reader.Requests()
-		batch := make([]*Request, len(arrived))
+// route hands the Router what has arrived together, and reports whether more may come.
+func (c *Conn) route(arrived [][]string, err error) (more bool) {
+	if len(arrived) > 0 {
+		batch, requests := make([]*Request, len(arrived)), make([]Request, len(arrived))
 		for i, args := range arrived {
-			batch[i] = &Request{Conn: c, Args: args, Name: command.Name(args), Pipelined: len(arrived) > 1}
+			req := &requests[i]
+			batch[i], req.Conn, req.Args, req.Name, req.Pipelined = req, c, args, command.Name(args), len(arrived) > 1
 		}
-		if len(batch) > 0 {
-			c.tap.Router.Route(c, batch)
-		}
-		if malformed := (resp.Malformed{}); errors.As(err, &malformed) {
-			c.sendMalformed(malformed.Sample)
-			return
-		}
-		if err != nil {
-			// A socket that is closed with a reply unread is reset, which each system words in its own way.
-			c.clientLeft(!errors.Is(err, io.EOF) && !errors.Is(err, net.ErrClosed))
-			return
-		}
+		c.tap.Router.Route(c, batch)
 	}
+	if err == nil {
+		return true
+	}
+	if malformed, is := errors.AsType[resp.Malformed](err); is {
+		c.sendMalformed(malformed.Sample)
+	}
+	return false
 }
 
 // sendMalformed lets the server word its own protocol error, after its earlier
 // replies. It then closes the connection, and must do so too if it sees no error.
 func (c *Conn) sendMalformed(sample string) {
 	c.Wait(nil)
-	_, _ = io.WriteString(c.server, sample) // readServer sees a broken connection
-	if server, canHalfClose := c.server.(interface{ CloseWrite() error }); !canHalfClose || server.CloseWrite() != nil {
+	_, _ = io.WriteString(c.server, sample) // the next read sees a broken connection
+	if server, canHalfClose := c.server.Conn.(interface{ CloseWrite() error }); !canHalfClose || server.CloseWrite() != nil {
 		c.Close(false)
 	}
+	c.tap.mu.Lock()
+	defer c.tap.mu.Unlock()
+	c.gone, c.lingers = true, true
+	c.listen()
 }
 
 // clientLeft marks the replies that the client never took. The server still
@@ -117,6 +130,7 @@ func (c *Conn) clientLeft(unread bool) {
 		}
 	}
 	c.closeIfDrained()
+	c.listen()
 	c.tap.mu.Unlock()
 }
 
@@ -156,7 +170,7 @@ func (c *Conn) Send(batch ...*Request) {
 		out = resp.AppendArray(out, args...)
 	}
 	c.tap.mu.Lock()
-	direct := len(c.pending) == 0 && len(out) <= surelyBuffered
+	direct := len(c.pending) == 0 && !c.writing && len(out) <= surelyBuffered
 	if c.finished || c.replica {
 		for _, req := range batch {
 			close(req.Done)
@@ -167,9 +181,12 @@ func (c *Conn) Send(batch ...*Request) {
 			go c.writeServer()
 		}
 	}
+	if batch[len(batch)-1].Blocks || batch[len(batch)-1].silent { // nobody comes for such a reply soon
+		c.listen()
+	}
 	c.tap.mu.Unlock()
 	if direct {
-		_, _ = c.server.Write(out) // readServer sees a broken connection
+		_, _ = c.server.Write(out) // the next read sees a broken connection
 	}
 	if cap(out) <= 64<<10 {
 		c.sendBuffer = out
@@ -232,8 +249,13 @@ func acknowledge(reply resp.Reply) resp.Reply {
 
 // Wait waits until all that was sent is answered, and reports false if stop closes first.
 func (c *Conn) Wait(stop <-chan struct{}) bool {
+	for c.readSoon() {
+	}
 	c.tap.mu.Lock()
 	pending := c.pending
+	if len(pending) > 0 {
+		c.listen()
+	}
 	c.tap.mu.Unlock()
 	if len(pending) == 0 {
 		return true
@@ -272,7 +294,7 @@ func (c *Conn) Pause(paused bool) {
 	c.tap.mu.Lock()
 	c.paused = paused
 	c.tap.mu.Unlock()
-	c.wakeWriter()
+	c.client.deliver()
 }
 
 // HangUp ends the client's side. Until Close, the server's side still takes requests.
@@ -280,7 +302,7 @@ func (c *Conn) HangUp() {
 	c.tap.mu.Lock()
 	c.gone, c.muted, c.lingers = true, true, true
 	c.tap.mu.Unlock()
-	_ = c.client.Close()
+	c.client.hangUp()
 }
 
 // Closed is closed once the connection is.
@@ -290,13 +312,21 @@ func (c *Conn) Closed() <-chan struct{} { return c.written }
 func (c *Conn) Close(reset bool) {
 	c.tap.mu.Lock()
 	c.gone, c.reset, c.lingers, c.paused = true, reset, false, false
+	idle := !c.reading
+	c.reading = true
 	c.tap.mu.Unlock()
-	_ = c.server.Close()
+	if _ = c.server.Close(); idle {
+		c.finish()
+	} else {
+		c.tap.mu.Lock()
+		c.listen() // in case that reader has left meanwhile
+		c.tap.mu.Unlock()
+	}
 }
 
 // abort ends the connection before it returns, so that a pool sees it closed.
 func (c *Conn) abort() {
 	c.Close(false)
-	_ = c.client.Close()
+	c.client.hangUp()
 	<-c.written
 }

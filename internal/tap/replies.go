@@ -1,42 +1,93 @@
 package tap
 
 import (
+	"errors"
 	"io"
-	"net"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/redisatom/redisatom/internal/resp"
+	"github.com/redisatom/redisatom/internal/socket"
 )
 
-func (c *Conn) readServer() {
-	defer c.finish()
-	reader := resp.NewReader(c.server)
-	for {
-		err := reader.Fill()
-		if err != nil {
-			return
-		}
-		c.tap.mu.Lock()
-		for len(reader.Unread()) > 0 && err == nil && !c.becomesReplica(reader.Unread()[0]) {
-			var reply resp.Reply
-			if reply, err = reader.Buffered(); reply == "" {
-				break
-			}
-			c.receive(reply)
-		}
-		c.closeIfDrained()
-		replica := c.replica
-		c.tap.mu.Unlock()
-		c.wakeWriter()
-		if replica {
-			_, _ = io.Copy(passThrough{c}, reader.Rest()) // to the connection's end
-		}
-		if replica || err != nil {
-			return
-		}
+// serverSide is the server's socket, for whoever has it.
+type serverSide struct{ *Conn }
+
+func (c serverSide) Read(p []byte) (int, error) {
+	if c.briefly {
+		return c.server.ReadSoon(p)
 	}
+	return c.server.Conn.Read(p)
+}
+
+// readSoon reads replies that are due on the caller's goroutine, and reports whether some came in a moment.
+// If none did, they are read in the background.
+func (c *Conn) readSoon() bool {
+	c.tap.mu.Lock()
+	if c.reading || len(c.pending) == 0 {
+		c.tap.mu.Unlock()
+		return false
+	}
+	c.reading, c.briefly = true, true
+	c.tap.mu.Unlock()
+	return c.read()
+}
+
+// listen has the next frames read in the background, unless somebody is at that. It needs the tap's lock.
+func (c *Conn) listen() {
+	if c.wanted = true; !c.reading {
+		c.reading, c.briefly = true, false
+		go c.read()
+	}
+}
+
+// read takes what the server has sent. It then gives the server's side up, or leaves it to a reader in the background.
+func (c *Conn) read() (came bool) {
+	for inline := c.briefly; ; {
+		err := c.replies.Fill()
+		late := errors.Is(err, socket.ErrLater)
+		c.tap.mu.Lock()
+		if err == nil {
+			err = c.receiveAll()
+		}
+		ended, replica := err != nil && !late, c.replica
+		more := ended || replica || c.awaitsMore(late || !inline)
+		if c.briefly, c.reading = false, more; !more {
+			c.client.rest()
+		}
+		c.tap.mu.Unlock()
+		c.client.deliver()
+		switch {
+		case ended:
+			c.finish()
+		case replica:
+			go c.relay()
+		case more && inline:
+			go c.read()
+		case more:
+			continue
+		}
+		return err == nil
+	}
+}
+
+// awaitsMore reports whether the server's side needs a reader. With slow set, nobody else comes for the replies that are due.
+func (c *Conn) awaitsMore(slow bool) bool {
+	unasked := c.state.Subscribed || c.state.Tracking || c.state.Debugging || c.state.monitoring
+	c.wanted = c.wanted && len(c.pending) > 0
+	return unasked || c.gone || c.wanted || slow && len(c.pending) > 0
+}
+
+func (c *Conn) receiveAll() (err error) {
+	for len(c.replies.Unread()) > 0 && err == nil && !c.becomesReplica(c.replies.Unread()[0]) {
+		var reply resp.Reply
+		if reply, err = c.replies.Buffered(); reply == "" {
+			break
+		}
+		c.receive(reply)
+	}
+	c.closeIfDrained()
+	return err
 }
 
 // finish ends the connection once the server has.
@@ -51,7 +102,7 @@ func (c *Conn) finish() {
 	c.pending = nil
 	delete(c.tap.conns, c)
 	c.tap.mu.Unlock()
-	c.wakeWriter()
+	c.client.deliver()
 	_ = c.server.Close()
 }
 
@@ -74,6 +125,11 @@ func (c *Conn) becomesReplica(first byte) bool {
 	return true
 }
 
+func (c *Conn) relay() {
+	_, _ = io.Copy(passThrough{c}, c.replies.Rest()) // to the connection's end
+	c.finish()
+}
+
 // passThrough hands bytes to the client as they are.
 type passThrough struct{ *Conn }
 
@@ -81,7 +137,7 @@ func (c passThrough) Write(p []byte) (int, error) {
 	c.tap.mu.Lock()
 	c.outbox = append(c.outbox, p...)
 	c.tap.mu.Unlock()
-	c.wakeWriter()
+	c.client.deliver()
 	return len(p), nil
 }
 
@@ -128,46 +184,9 @@ func (c *Conn) push(frame resp.Reply, quiet bool) {
 
 // announce puts the port that this client dialled where a cluster node names its own.
 func (c *Conn) announce(reply resp.Reply) resp.Reply {
-	port := strconv.Itoa(c.client.LocalAddr().(*net.TCPAddr).Port)
+	_, port, _ := strings.Cut(c.Port.Addr(), ":")
 	if text := reply.Text(); strings.Contains(text, ":"+c.tap.Announced+"@") {
 		return resp.Bulk(strings.ReplaceAll(text, ":"+c.tap.Announced+"@", ":"+port+"@"))
 	}
 	return resp.Reply(strings.ReplaceAll(string(reply), "\n:"+c.tap.Announced+"\r", "\n:"+port+"\r"))
-}
-
-func (c *Conn) wakeWriter() {
-	select {
-	case c.wake <- struct{}{}:
-	default:
-	}
-}
-
-// writeClient has its own goroutine because a client may write a whole
-// pipeline before it reads, and the server buffers replies without bound.
-func (c *Conn) writeClient() {
-	defer close(c.written)
-	var out []byte
-	for range c.wake {
-		c.tap.mu.Lock()
-		if c.paused && !c.finished {
-			c.tap.mu.Unlock()
-			continue
-		}
-		out, c.outbox = c.outbox, out[:0]
-		finished, reset := c.finished, c.reset
-		c.tap.mu.Unlock()
-		if len(out) > 0 {
-			_, _ = c.client.Write(out) // readClient sees a client that left
-		}
-		if cap(out) > 1<<20 {
-			out = nil
-		}
-		if finished {
-			if reset {
-				_ = c.client.SetLinger(0)
-			}
-			_ = c.client.Close()
-			return
-		}
-	}
 }

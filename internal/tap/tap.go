@@ -56,7 +56,8 @@ type Port struct {
 	Shared atomic.Bool
 
 	tap      *Tap
-	listener net.Listener
+	listener net.Listener // nil if it is unlisted
+	addr     atomic.Pointer[string]
 	used     atomic.Bool
 	closed   atomic.Bool
 }
@@ -90,6 +91,7 @@ func (t *Tap) Listen(role Role) (*Port, error) {
 		return nil, err
 	}
 	p := &Port{Role: role, tap: t, listener: listener}
+	p.SetAddr(listener.Addr().String())
 	go func() {
 		for {
 			accepted, err := listener.Accept()
@@ -112,8 +114,18 @@ func (t *Tap) Listen(role Role) (*Port, error) {
 	return p, nil
 }
 
+// Unlisted is a port that only pipes reach. A cluster node gives addr as its own to them.
+func (t *Tap) Unlisted(role Role, addr string) *Port {
+	p := &Port{Role: role, tap: t}
+	p.SetAddr(addr)
+	return p
+}
+
 // Addr is the port's host and number.
-func (p *Port) Addr() string { return p.listener.Addr().String() }
+func (p *Port) Addr() string { return *p.addr.Load() }
+
+// SetAddr changes what an unlisted port gives as its address.
+func (p *Port) SetAddr(addr string) { p.addr.Store(&addr) }
 
 // Used reports whether any client has connected.
 func (p *Port) Used() bool { return p.used.Load() }
@@ -125,7 +137,7 @@ func (p *Port) Closed() bool { return p.closed.Load() }
 func (p *Port) Close() {
 	if p.closed.Store(true); p.Used() {
 		p.retire()
-	} else {
+	} else if p.listener != nil {
 		_ = p.listener.Close()
 	}
 	p.tap.CloseIf(func(c Status) bool { return c.Conn.Port == p })
@@ -171,6 +183,7 @@ func (t *Tap) Quiesce(stop <-chan struct{}) bool {
 					break
 				}
 				busy = req
+				c.listen()
 			}
 		}
 		t.mu.Unlock()
