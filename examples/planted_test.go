@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/redisatom/redisatom/internal/testkit"
 )
 
 const (
@@ -94,5 +96,12 @@ func TestTheShopsDeclarationsHideNoPlantedBug(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestGettingStartedShowsTheFailureThatTheTestGives(t *testing.T) {
+	output := testShopWith(t, countInTwoRequests, "-run", "^TestView$")
+	for part := range strings.SplitSeq(fenced(t, "../docs/getting-started.md", "text")[0], "\n\n") {
+		assert.Contains(t, testkit.Unwrapped(output), testkit.Unwrapped(part))
 	}
 }

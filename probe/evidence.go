@@ -33,7 +33,7 @@ type Evidence struct {
 	Client  Client
 	Scripts []Script `json:",omitempty"` // each script and function that was called
 
-	Steps        []Step        `json:",omitempty"` // each request, in the order that the tap took them
+	Steps        []Step        `json:",omitempty"` // each request, in the order that the proxy took them
 	Transactions []Transaction `json:",omitempty"`
 	Published    []Message     `json:",omitempty"`
 	// Swallowed holds the failures that a script caught and did not return.
@@ -171,7 +171,7 @@ type Retry struct {
 type Script struct {
 	SHA1     string
 	Function string `json:",omitempty"` // the name given to FCALL
-	// Source is the exact text, or empty when it never crossed the tap.
+	// Source is the exact text, or empty when it never crossed the proxy.
 	Source string
 	// Prelude is set when it ran behind a line of ours, which keeps its calls inside a URL server's prefix.
 	Prelude bool `json:",omitempty"`

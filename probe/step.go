@@ -10,7 +10,7 @@ import (
 	"github.com/redisatom/redisatom/internal/text"
 )
 
-// Step is one request that reached the tap.
+// Step is one request that reached the proxy.
 type Step struct {
 	Op   int `json:",omitempty"` // in a race, the index of the operation
 	Conn int // connections count from 1, in order of appearance

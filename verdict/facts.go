@@ -84,7 +84,7 @@ func (f *facts) doubts() []string {
 	switch {
 	case len(doubts) > 0:
 	case len(f.ev.Steps) == 0:
-		doubts = append(doubts, "no request crossed the tap")
+		doubts = append(doubts, "no request crossed the proxy")
 	case f.ev.After == nil:
 		doubts = append(doubts, "it has no state after the operation")
 	}

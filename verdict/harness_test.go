@@ -140,6 +140,6 @@ func ran(name string, times int) func(*testing.T, *probe.Evidence) {
 				return
 			}
 		}
-		t.Errorf("no %s crossed the tap", name)
+		t.Errorf("no %s crossed the proxy", name)
 	}
 }

@@ -45,7 +45,7 @@ func TestRow1EvidenceThatCannotBeTrustedIsHeld(t *testing.T) {
 		return carelessly(onOneConnection(cmd{"SCRIPT", "DEBUG", mode}, cmd{"EVAL", "return redis.call('INCR', 'a')", 0}, cmd{"continue"}))
 	}
 	runAll(t, []scenario{
-		{name: "no request", op: carelessly(), want: untrusted, says: "no request through the tap"},
+		{name: "no request", op: carelessly(), want: untrusted, says: "no request through the proxy"},
 		{name: "only a handshake", op: inTurn(cmd{"PING"}), want: untrusted, check: ownedBy("operations", verdict.Contract{})},
 		{name: "SCRIPT DEBUG YES", op: debugged("YES"), want: untrusted, says: "SCRIPT DEBUG"},
 		{name: "SCRIPT DEBUG SYNC", op: debugged("SYNC"), want: untrusted, says: "SCRIPT DEBUG"},

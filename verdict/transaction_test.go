@@ -231,7 +231,7 @@ func TestADirtyConnectionReachesNeitherTheNextRunNorTheNextTest(t *testing.T) {
 
 func TestCluster(t *testing.T) {
 	runAll(t, []scenario{
-		{name: "a ClusterClient stays behind the tap", faults: lost, want: "HOLD repeated", after: probe.State{"a": str("2")},
+		{name: "a ClusterClient stays behind the proxy", faults: lost, want: "HOLD repeated", after: probe.State{"a": str("2")},
 			op: func(ctx context.Context, rdb *redis.Client) (any, error) {
 				cluster := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{rdb.Options().Addr}})
 				defer func() { _ = cluster.Close() }()

@@ -33,7 +33,7 @@ func take(id string, all ...claims) (step int, found bool) {
 }
 
 // attribute gives each script the commands that MONITOR showed under it, and
-// finds the writes that no request through the tap explains.
+// finds the writes that no request through the proxy explains.
 func (b *builder) attribute() {
 	if b.log.Server.Shared {
 		b.listSentMessages()
@@ -67,7 +67,7 @@ func (b *builder) attribute() {
 		write := table.Spec(c.Name, c.Args).Write || command.IsPublish(c.Name)
 		if !ours && write {
 			safe, _ := secret.Redact(c.Name, c.Args)
-			b.doubt("another client, past the tap, sent %s", text.Command(safe))
+			b.doubt("another client, past the proxy, sent %s", text.Command(safe))
 		} else {
 			b.notePublished(c.Name, c.Args)
 		}

@@ -146,7 +146,7 @@ func (b *builder) doubtRun() {
 	log, steps := b.log, b.ev.Steps
 	if !log.Start.IsZero() && !errors.Is(log.Results[0].Err, runlog.ErrCrashed) && !slices.ContainsFunc(steps, func(step probe.Step) bool { return !step.Handshake }) {
 		doubt := runlog.Doubt{
-			Text: "the operation sent no request through the tap: it must use the client that it is given, fx.Client() or fx.Addr()",
+			Text: "the operation sent no request through the proxy: it must use the client that it is given, fx.Client() or fx.Addr()",
 		}
 		if err := log.Results[0].Err; err != nil {
 			doubt.Text, doubt.Quoted = doubt.Text+"; it returned ", text.Line(err.Error())
@@ -176,7 +176,7 @@ func (b *builder) doubtUnmatchedTimeouts() {
 			return other.Conn != lost.Conn && other.Op == lost.Op && other.Runs > 0 && slices.Equal(other.Args, lost.Args)
 		}) {
 			b.doubt(
-				"the client gave up on %s, which also ran on another connection, and the tap could not tell whether that was a resend",
+				"the client gave up on %s, which also ran on another connection, and the proxy could not tell whether that was a resend",
 				lost.Name(),
 			)
 			return

@@ -60,7 +60,7 @@ func TestAWriteThatNoRequestExplainsIsADoubt(t *testing.T) {
 	log.Commands = []runlog.Command{{Name: "INCR", Args: incr.Args}}
 	assert.Empty(t, build(log).Doubts)
 	log.Commands = append(log.Commands, log.Commands...)
-	assert.Equal(t, []string{"another client, past the tap, sent INCR n"}, build(log).Doubts)
+	assert.Equal(t, []string{"another client, past the proxy, sent INCR n"}, build(log).Doubts)
 }
 
 func TestPasswordsAreTakenOutAndTheLogIsLeftAlone(t *testing.T) {

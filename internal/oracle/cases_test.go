@@ -55,7 +55,7 @@ var faultCases = map[string]faultCase{
 	"a dropped error":     {op: inTurn(true, cmd{"INCR", "n"}), fault: fault.LoseServer(), want: []string{"misled/work-not-done"}},
 	"a lost EXPIRE": {
 		op: inTurn(false, cmd{"INCR", "n"}, cmd{"EXPIRE", "n", 60}), fault: fault.LoseServer().On("EXPIRE"),
-		want: []string{"partial/between-requests", "no-ttl/n"},
+		want: []string{"no-ttl/n"},
 	},
 	"a lock for a minute": {op: inTurn(true, cmd{"SET", "lock", 1, "EX", 60}, cmd{"INCR", "n"}, cmd{"DEL", "lock"}), fault: fault.LoseServer().On("DEL")},
 	"a lock for a day": {

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"net"
 	"time"
-
-	"github.com/redisatom/redisatom/internal/socket"
 )
 
 // Conn is a pipelining client. After its first I/O error every call does
@@ -38,7 +36,7 @@ func (c patientConn) Write(p []byte) (int, error) {
 
 // NewConn wraps nc, and gives up on a server that is silent for patience.
 func NewConn(nc net.Conn, patience time.Duration) *Conn {
-	c := &Conn{net: patientConn{socket.New(nc), patience}}
+	c := &Conn{net: patientConn{nc, patience}}
 	c.reader = NewReader(c.net)
 	return c
 }

@@ -66,7 +66,7 @@ func TestAWritePastTheTapDuringARunIsHold(t *testing.T) {
 				})
 				v := verdict.Classify(ev, verdict.Contract{})
 				assert.Equal(t, verdict.Hold, v.Kind)
-				assert.Contains(t, v.Reason, "another client, past the tap, sent")
+				assert.Contains(t, v.Reason, "another client, past the proxy, sent")
 			})
 		}
 	})

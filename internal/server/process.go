@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/redisatom/redisatom/internal/resp"
+	"github.com/redisatom/redisatom/internal/socket"
 )
 
 // ControlUser is an ACL user on every server, so that snapshots still work
@@ -91,7 +92,13 @@ func (p *Process) gone() bool {
 }
 
 // Dial opens a connection that has not logged in.
-func (p *Process) Dial() (net.Conn, error) { return net.DialTimeout(p.Network, p.Addr, 10*time.Second) }
+func (p *Process) Dial() (net.Conn, error) {
+	conn, err := net.DialTimeout(p.Network, p.Addr, 10*time.Second)
+	if err != nil {
+		return nil, err
+	}
+	return socket.Take(conn), nil
+}
 
 // settings lists a server's configuration, one directive with its arguments each.
 func (p *Process) settings(dir string, cluster bool) [][]string {

@@ -1,9 +1,7 @@
-//go:build !unix
+//go:build !linux
 
 package socket
 
-const supported = false
+import "net"
 
-func readable(int, int) bool            { return false }
-func readSoon(int, []byte) (int, error) { return 0, ErrLater }
-func writeNow(int, []byte) int          { return 0 }
+func takeDescriptor(net.Conn) Socket { return nil }

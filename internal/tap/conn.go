@@ -21,7 +21,7 @@ type Conn struct {
 	state    State
 	tap      *Tap
 	client   client
-	server   *socket.Socket
+	server   socket.Socket
 	pending  []*Request
 	last     *Request // the latest that was answered
 	muted    bool     // replies no longer reach the client
@@ -65,7 +65,7 @@ func (p *Port) connect(attach func(*Conn) client) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Conn{Port: p, tap: t, server: socket.New(server), state: newState(t), written: make(chan struct{})}
+	c := &Conn{Port: p, tap: t, server: socket.Take(server), state: newState(t), written: make(chan struct{})}
 	c.client, c.replies = attach(c), resp.NewReader(serverSide{c})
 	t.mu.Lock()
 	if t.conns == nil {
@@ -104,7 +104,7 @@ func (c *Conn) route(arrived [][]string, err error) (more bool) {
 func (c *Conn) sendMalformed(sample string) {
 	c.Wait(nil)
 	_, _ = io.WriteString(c.server, sample) // the next read sees a broken connection
-	if server, canHalfClose := c.server.Conn.(interface{ CloseWrite() error }); !canHalfClose || server.CloseWrite() != nil {
+	if c.server.CloseWrite() != nil {
 		c.Close(false)
 	}
 	c.tap.mu.Lock()

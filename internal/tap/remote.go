@@ -13,8 +13,7 @@ import (
 // remote is a client at the other end of a socket.
 type remote struct {
 	*Conn
-	socket *socket.Socket
-	tcp    *net.TCPConn
+	socket socket.Socket
 	idle   *time.Timer
 	// These are guarded by the tap's lock.
 	delivering bool
@@ -24,11 +23,11 @@ type remote struct {
 // idleAfter is when a connection gets a reader, so that its client learns if the server closes it.
 const idleAfter = 2 * time.Millisecond
 
-func (p *Port) serve(tcp *net.TCPConn) {
-	r := &remote{socket: socket.New(tcp), tcp: tcp}
+func (p *Port) serve(accepted net.Conn) {
+	r := &remote{socket: socket.Take(accepted)}
 	c, err := p.connect(func(c *Conn) client { r.Conn = c; return r })
 	if err != nil {
-		_ = tcp.Close()
+		_ = r.socket.Close()
 		return
 	}
 	requests := resp.NewReader(r.socket)
@@ -115,8 +114,8 @@ func (r *remote) take(written []byte) (out []byte) {
 
 func (r *remote) end(reset bool) {
 	if reset {
-		_ = r.tcp.SetLinger(0)
+		r.socket.Reset()
 	}
-	_ = r.tcp.Close()
+	_ = r.socket.Close()
 	close(r.written)
 }

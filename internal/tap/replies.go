@@ -17,7 +17,7 @@ func (c serverSide) Read(p []byte) (int, error) {
 	if c.briefly {
 		return c.server.ReadSoon(p)
 	}
-	return c.server.Conn.Read(p)
+	return c.server.Read(p)
 }
 
 // readSoon reads replies that are due on the caller's goroutine, and reports whether some came in a moment.

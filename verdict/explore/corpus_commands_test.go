@@ -86,7 +86,7 @@ func commandSpecimens() []specimen {
 	}
 	return []specimen{{
 		name: "limiter with INCR and then EXPIRE", faulty: hit(func() string { return "hits" }), twin: evalsha(countHit, "hits", anyUUID),
-		kind: "partial", under: "server-lost",
+		kind: "no-ttl", under: "server-lost",
 	}, {
 		name: "limiter with the time in its key", faulty: hit(perSecond),
 		twin: func(ctx context.Context, rdb *redis.Client) (any, error) {
@@ -150,7 +150,7 @@ for _, key in ipairs(KEYS) do redis.call('SADD', key, ARGV[1]) end return 1`, "f
 			p.HSet(ctx, "page", "body", "<p>", "at", time.Now())
 			p.ExpireAt(ctx, "page", time.Now().Add(time.Minute))
 		}),
-		kind: "partial", under: "server-lost",
+		kind: "no-ttl", under: "server-lost",
 	}, {
 		name: "lock by SETNX",
 		faulty: func(ctx context.Context, rdb *redis.Client) (any, error) {
@@ -385,7 +385,7 @@ redis.call('SET', KEYS[1], 'v'); redis.call('SADD', KEYS[2], KEYS[1]); return 'O
 		twin: cacheAside(func(ctx context.Context, rdb *redis.Client, name string) error {
 			return rdb.Set(ctx, "cache", name, time.Minute+time.Duration(time.Now().Nanosecond()%20_000)*time.Millisecond).Err()
 		}),
-		kind: "partial", under: "server-lost",
+		kind: "no-ttl", under: "server-lost",
 	}}
 }
 

@@ -256,7 +256,7 @@ return redis.call('DEL', KEYS[1])`, "lock", heldToken),
 			return nil, err
 		},
 		twin: func(ctx context.Context, rdb *redis.Client) (any, error) {
-			return setFlag.EvalSha(ctx, rdb, []string{"version"}, 2).Result()
+			return setFlag.Run(ctx, rdb, []string{"version"}, 2).Result()
 		},
 		kind: "partial", under: "cold-cache",
 	}, {
@@ -363,7 +363,7 @@ func optInSpecimens() []specimen {
 	return []specimen{{
 		name: "lock whose PEXPIRE is denied", opts: include(explore.Denials),
 		faulty: evalsha(claim, "lock", anyUUID, 60000), twin: evalsha(safeClaim, "lock", anyUUID, 60000),
-		kind: "partial", under: "denied/PEXPIRE", line: 2,
+		kind: "no-ttl", under: "denied/PEXPIRE", line: 2,
 	}, {
 		name: "replacement that deletes before memory runs out", opts: include(explore.OutOfMemory), seed: probe.State{"old": probe.String("v")},
 		faulty: fixture.Pipeline(fixture.Cmd{"DEL", "old"}, fixture.Cmd{"SET", "new", "v"}),
@@ -377,7 +377,7 @@ func optInSpecimens() []specimen {
 	}, {
 		name: "lock with a TTL that is not a number", opts: include(explore.BadArguments),
 		faulty: evalsha("assert(ARGV[2]); "+claim, "lock", anyUUID, 60000), twin: evalsha(safeClaim, "lock", anyUUID, 60000),
-		kind: "partial", under: "bad-argument", line: 2,
+		kind: "no-ttl", under: "bad-argument", line: 2,
 	}, {
 		name: "profile with a missing argument", opts: include(explore.BadArguments),
 		faulty: evalsha("redis.call('SET', KEYS[1], ARGV[1])\nreturn redis.call('SET', KEYS[2], ARGV[2])", "name email", "Ann", "a@example.com"),

@@ -101,7 +101,7 @@ else
   redis.call('EXISTS', 'b')
 end
 return 1`, "k", "keep"), explore.Include(explore.Denials))
-		assert.Regexp(t, `not covered +out of memory, bad arguments, large collections, recovery`, report.String())
+		assert.Regexp(t, `not covered +eviction, delays, out of memory, bad arguments, large collections, recovery`, report.String())
 		assert.Regexp(t, `no run reached: line 4 DEL\n`, report.String())
 	})
 }
@@ -124,7 +124,6 @@ func TestKnownFindingsCanBeAcceptedOrAssumedAway(t *testing.T) {
 }
 
 func TestFaultsNeverPassEmpty(t *testing.T) {
-	calls := 0
 	for want, c := range map[string]struct {
 		op   fixture.Op
 		opts []explore.Option
@@ -135,16 +134,22 @@ func TestFaultsNeverPassEmpty(t *testing.T) {
 		"budget of 3 runs":      {recordOp, []explore.Option{explore.Budget(3)}},
 		"Setup failed":          {recordOp, []explore.Option{explore.Setup(send("LPUSH", "counter", "x"))}},
 		"was given a nil":       {},
-		"did not fire": {op: func(ctx context.Context, rdb *redis.Client) (any, error) {
-			if calls++; calls <= 3 { // then it has the answer in its own cache
-				rdb.Get(ctx, "counter")
-			}
-			return rdb.Get(ctx, "counter").Result()
-		}},
 	} {
 		_, err := explore.FindFaults(seeded(t, eventState()), c.op, c.opts...)
 		assert.ErrorContains(t, err, want)
 	}
+}
+
+func TestARequestThatIsNoLongerMadeIsNotCountedAsCovered(t *testing.T) {
+	calls := 0
+	report, err := explore.FindFaults(seeded(t, eventState()), func(ctx context.Context, rdb *redis.Client) (any, error) {
+		if calls++; calls <= 3 { // then it has the answer in its own cache
+			rdb.Get(ctx, "counter")
+		}
+		return rdb.Get(ctx, "counter").Result()
+	})
+	require.NoError(t, err)
+	assert.Regexp(t, "not covered +faults at requests that only some runs make", report.String())
 }
 
 func TestAPanicUnderAFaultIsAFinding(t *testing.T) {

@@ -157,7 +157,7 @@ func (s *raceSearch) run(l *lab, in setting, race search.Race, choose search.Cho
 		s.mu.Lock()
 		s.endless[endless.Actor] = true
 		s.mu.Unlock()
-		s.bound("operation %d retries in vain more than %d times or for more than %v, and what it does after its last retry was not reached",
+		s.bound("operation %d gets the same answer more than %d times or for more than %v, and what it does after its last retry was not reached",
 			endless.Actor+1, runner.MaxRetries, runner.MaxRetryTime)
 	}
 	if err == nil && o == nil {

@@ -313,11 +313,14 @@ func TestWhatCannotBeExploredSaysWhy(t *testing.T) {
 			assert.Equal(t, "0", fx.Client().Get(t.Context(), "counter").Val())
 		})
 	}
-	t.Run("the fixture's own client", func(t *testing.T) {
-		fx := seeded(t, number("counter", "0"))
-		_, err := explore.FindRaces(fx, twice(func(ctx context.Context, _ *redis.Client) (any, error) { return getThenSet(ctx, fx.Client()) }))
-		assert.ErrorContains(t, err, "each operation must use the client that it is given")
-	})
+}
+
+func TestOperationsMayShareTheFixturesOwnClient(t *testing.T) {
+	fx := seeded(t, number("counter", "0"))
+	report, err := explore.FindRaces(fx, twice(func(ctx context.Context, _ *redis.Client) (any, error) { return getThenSet(ctx, fx.Client()) }))
+	require.NoError(t, err)
+	require.Len(t, report.Findings, 1)
+	assert.Contains(t, report.Findings[0].ID, "race/counter")
 }
 
 func TestABudgetIsNoPassAndABoundIsStated(t *testing.T) {
