@@ -32,7 +32,7 @@ func Step(ctx context.Context, label string) {
 func (r *run) mark(a *actor, label string) {
 	r.turn.Lock()
 	defer r.turn.Unlock()
-	if r.Runner.run.Load() != r {
+	if r.run.Load() != r {
 		return
 	}
 	r.log.Marks = append(r.log.Marks, probe.Mark{Op: a.op, Step: len(r.steps), Label: label})
