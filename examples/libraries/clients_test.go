@@ -64,7 +64,7 @@ func TestRedigoRaces(t *testing.T) {
 
 	require.NoError(t, err)
 	require.Len(t, report.Findings, 1)
-	assert.Equal(t, "race/counter", report.Findings[0].ID)
+	assert.Equal(t, "race/counter/counter", report.Findings[0].ID)
 }
 
 // rueidisRecord keeps one client, with its background connections, for the whole test.

@@ -2,6 +2,7 @@ package libraries
 
 import (
 	"context"
+	"strings"
 	"testing"
 	"time"
 
@@ -19,37 +20,32 @@ import (
 	"github.com/redisatom/redisatom/verdict/explore"
 )
 
-// findings maps each finding's ID to it. A team's own test would call
-// explore.Faults, which fails on each; these assert what it finds.
-func findings(t *testing.T, fx *fixture.Fixture, op fixture.Op, opts ...explore.Option) map[string]explore.Finding {
+// only returns the one finding of an exploration, whose ID must begin with id.
+// A team's own test would call explore.Faults, which fails on it.
+func only(t *testing.T, id string, fx *fixture.Fixture, op fixture.Op, opts ...explore.Option) explore.Finding {
 	t.Helper()
 	report, err := explore.FindFaults(fx, op, opts...)
 	require.NoError(t, err)
-	t.Log(report)
-	byID := map[string]explore.Finding{}
-	for _, finding := range report.Findings {
-		byID[finding.ID] = finding
-	}
-	return byID
+	require.Len(t, report.Findings, 1, "%v", report)
+	require.True(t, strings.HasPrefix(report.Findings[0].ID, id+"/"), "%v", report)
+	return report.Findings[0]
 }
 
 func TestRedisRateChargesTwiceAfterALostReply(t *testing.T) {
 	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
-		found := findings(t, fixture.New(t, server), func(ctx context.Context, rdb *redis.Client) (any, error) {
+		found := only(t, "applied-twice/EVAL-rate:user:1", fixture.New(t, server), func(ctx context.Context, rdb *redis.Client) (any, error) {
 			return redis_rate.NewLimiter(rdb).Allow(ctx, "user:1", redis_rate.PerSecond(10))
 		})
-		require.Len(t, found, 1)
-		assert.Equal(t, verdict.Repeated, found["applied-twice/EVAL-rate:user:1"].Verdict.Effect)
+		assert.Equal(t, verdict.Repeated, found.Verdict.Effect)
 	})
 }
 
 func TestRedisRateDeniesTheFirstRequestOfAQuotaOfOne(t *testing.T) {
 	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
-		found := findings(t, fixture.New(t, server), func(ctx context.Context, rdb *redis.Client) (any, error) {
+		found := only(t, "misled/EVAL-rate:user:1", fixture.New(t, server), func(ctx context.Context, rdb *redis.Client) (any, error) {
 			return redis_rate.NewLimiter(rdb).Allow(ctx, "user:1", redis_rate.PerMinute(1))
 		})
-		require.Len(t, found, 1)
-		assert.Contains(t, found["misled/EVAL-rate:user:1"].Verdict.Reason, "Allowed: 0")
+		assert.Contains(t, found.Verdict.Reason, "Allowed: 0")
 	})
 }
 
@@ -59,25 +55,23 @@ func mutex(rdb *redis.Client) *redsync.Mutex {
 
 func TestRedsyncTryLockSaysTakenAfterALostReply(t *testing.T) {
 	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
-		found := findings(t, fixture.New(t, server), func(ctx context.Context, rdb *redis.Client) (any, error) {
+		found := only(t, "misled/SET-lock", fixture.New(t, server), func(ctx context.Context, rdb *redis.Client) (any, error) {
 			return nil, mutex(rdb).TryLockContext(ctx)
 		})
-		require.Len(t, found, 1)
-		assert.ErrorContains(t, found["misled/SET-lock"].Evidence.Err, "lock already taken")
+		assert.ErrorContains(t, found.Evidence.Err, "lock already taken")
 	})
 }
 
 func TestRedsyncUnlockReportsFailureAfterALostReply(t *testing.T) {
 	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
 		var held *redsync.Mutex
-		found := findings(t, fixture.New(t, server),
+		found := only(t, "misled/EVAL-lock", fixture.New(t, server),
 			func(ctx context.Context, _ *redis.Client) (any, error) { return held.UnlockContext(ctx) },
 			explore.Setup(func(ctx context.Context, rdb *redis.Client) (any, error) {
 				held = mutex(rdb)
 				return nil, held.LockContext(ctx)
 			}))
-		require.Len(t, found, 1)
-		assert.Equal(t, verdict.Complete, found["misled/EVAL-lock"].Verdict.Effect)
+		assert.Equal(t, verdict.Complete, found.Verdict.Effect)
 	})
 }
 
@@ -107,24 +101,22 @@ func TestRedislockObtainSurvivesEveryDefaultFault(t *testing.T) {
 func TestRedislockReleaseSaysNotHeldAfterALostReply(t *testing.T) {
 	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
 		var held *redislock.Lock
-		found := findings(t, fixture.New(t, server),
+		found := only(t, "misled/EVAL-lock", fixture.New(t, server),
 			func(ctx context.Context, _ *redis.Client) (any, error) { return nil, held.Release(ctx) },
 			explore.Setup(func(ctx context.Context, rdb *redis.Client) (_ any, err error) {
 				held, err = redislock.Obtain(ctx, rdb, "lock", time.Minute, nil)
 				return nil, err
 			}))
-		require.Len(t, found, 1)
-		assert.ErrorIs(t, found["misled/EVAL-lock"].Evidence.Err, redislock.ErrLockNotHeld)
+		assert.ErrorIs(t, found.Evidence.Err, redislock.ErrLockNotHeld)
 	})
 }
 
 func TestRedislockObtainMultiLeavesNoTTLWhenPEXPIREIsDenied(t *testing.T) {
 	testkit.EachServer(t, func(t *testing.T, server fixture.Option) {
-		found := findings(t, fixture.New(t, server), func(ctx context.Context, rdb *redis.Client) (any, error) {
+		found := only(t, "no-ttl/a", fixture.New(t, server), func(ctx context.Context, rdb *redis.Client) (any, error) {
 			return redislock.ObtainMulti(ctx, rdb, []string{"a", "b"}, time.Minute, nil)
 		}, explore.Include(explore.Denials))
-		require.Len(t, found, 2)
-		assert.Equal(t, "denied/PEXPIRE", found["partial/line-8"].Name)
-		assert.Contains(t, found["no-ttl/a"].Verdict.Reason, "a, b should expire, and has no TTL")
+		assert.Equal(t, "denied/PEXPIRE", found.Name)
+		assert.Contains(t, found.Verdict.Reason, "a, b should expire, and has no TTL")
 	})
 }

@@ -103,7 +103,7 @@ func TestACrashedCallerNeverGetsPastAStep(t *testing.T) {
 	mail := func(ctx context.Context, _ *redis.Client) error {
 		explore.Step(ctx, "send the mail")
 		sent = true
-		return nil
+		return ctx.Err()
 	}
 	notLost := rule(func(s probe.State) bool {
 		group := s["jobs"].Groups()[0]
