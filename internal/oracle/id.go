@@ -56,11 +56,28 @@ func errorName(err probe.Error) string {
 
 // stepSite is a request, known by its command and its first key.
 func (j Judge) stepSite(ev *probe.Evidence, step probe.Step) *Site {
-	at := &Site{Name: j.commandName(status.Word(step), step.Keys), Script: step.Script, write: step.Write}
-	if n := slices.IndexFunc(ev.Scripts, func(s probe.Script) bool { return s.ID() == step.Script }); n > 0 {
-		at.details = []string{fmt.Sprintf("script-%d", n+1)} // by its place, which an edit to the script leaves as it is
+	first := func(s probe.Step) string { return j.commandName("", s.Keys) }
+	return &Site{
+		Name: j.commandName(status.Word(step), step.Keys), Script: step.Script, write: step.Write,
+		details: scriptPlace(ev, step, func(other probe.Step) bool { return first(other) == first(step) }),
 	}
-	return at
+}
+
+// scriptPlace tells a script from those of earlier steps that could get the same ID. It goes by their
+// order, which an edit leaves as it is. Other scripts do not count: a poller's may come sooner or later.
+func scriptPlace(ev *probe.Evidence, step probe.Step, alike func(probe.Step) bool) []string {
+	earlier := map[string]bool{}
+	for _, other := range ev.Steps {
+		if other.Script == step.Script {
+			break
+		} else if other.Script != "" && step.Script != "" && alike(other) {
+			earlier[other.Script] = true
+		}
+	}
+	if len(earlier) == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("script-%d", len(earlier)+1)}
 }
 
 func (j Judge) commandName(word string, keys []string) string {
@@ -73,7 +90,12 @@ func (j Judge) commandName(word string, keys []string) string {
 // failureSite is a request that failed, or the call of its script that did.
 func (j Judge) failureSite(ev *probe.Evidence, step probe.Step, call *probe.Call, err probe.Error) Site {
 	at := *j.stepSite(ev, step)
-	if at.Failure, at.Line = &err, err.Line; call != nil {
+	if at.Failure, at.Line = &err, err.Line; at.Line > 0 || call != nil { // its name will be that of the line
+		at.details = scriptPlace(ev, step, func(other probe.Step) bool {
+			return call == nil || len(call.Keys) == 0 || status.Named([]probe.Step{other})[call.Keys[0]]
+		})
+	}
+	if call != nil {
 		name := j.commandName(text.Slug(command.Name(call.Args)), call.Keys)
 		if at.Line = call.Line; call.Column > 0 {
 			name += fmt.Sprintf("-column-%d", call.Column)

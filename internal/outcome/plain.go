@@ -68,6 +68,14 @@ func Describe(value probe.Value) string {
 	return strings.TrimSpace(value.Type() + " " + content)
 }
 
+// IsPlain reports whether Describe leaves nothing of a value's content out.
+func IsPlain(value probe.Value) bool {
+	return !value.Opaque() && !slices.ContainsFunc(elements(value), func(element []string) bool {
+		joined := strings.Join(element, " ")
+		return Plain(joined, "*") != joined
+	})
+}
+
 func elements(value probe.Value) (all [][]string) {
 	v := keyspace.Of(value)
 	switch value.Type() {

@@ -113,7 +113,7 @@ func TestAPathThatRefusesCanBeExploredAndMustHaveNoEffect(t *testing.T) {
 func TestEachCauseHasAnIDOfItsOwn(t *testing.T) {
 	const oneLine = `redis.call('SET', KEYS[1], 1) redis.call('INCR', KEYS[2]) redis.call('SADD', KEYS[3], 1) return 1`
 	op := func(ctx context.Context, rdb *redis.Client) (any, error) {
-		if err := rdb.Eval(ctx, "return 1", nil).Err(); err != nil {
+		if err := rdb.Eval(ctx, "return 1", []string{"a", "b"}).Err(); err != nil {
 			return nil, err
 		}
 		return rdb.Eval(ctx, oneLine, []string{"a", "b", "c"}).Result()
@@ -121,7 +121,7 @@ func TestEachCauseHasAnIDOfItsOwn(t *testing.T) {
 	assert.Equal(t, []string{
 		"applied-twice/EVAL-a/script-2/b",
 		"partial/line-1/script-2/INCR-b-column-31/WRONGTYPE/a",
-		"partial/line-1/script-2/SADD-c-column-59/WRONGTYPE/a+b",
+		"partial/line-1/SADD-c-column-59/WRONGTYPE/a+b",
 		"partial/line-1/script-2/INCR-b-column-31/not-integer-out-range/a",
 		"partial/line-1/script-2/INCR-b-column-31/increment-decrement-would-overflow/a",
 	}, wholeIDs(faultsOf(t, fixture.New(t), op)))

@@ -86,7 +86,7 @@ func (s *historySearch) search(x *exploration) error {
 
 func (s *historySearch) summarise(states int) {
 	slices.Sort(s.gaps)
-	for _, gap := range append(s.gaps, s.coverage.Unreached()...) {
+	for _, gap := range append(slices.Compact(s.gaps), s.coverage.Unreached()...) {
 		s.leaveOut("%s", gap)
 	}
 	for _, name := range sortedKeys(s.guards) {
@@ -123,20 +123,33 @@ func (s *historySearch) jobsFrom(st *state) (jobs []job) {
 	}
 	for i, a := range st.calls {
 		if a.broken != "" {
-			add([]string{a.name}, func(l *lab) ([]found, error) { return []found{a.finding(l)}, nil })
-			continue
-		}
-		if s.isNew("faults", st, a) {
+			add([]string{a.name}, func(l *lab) ([]found, error) { return s.tryBroken(l, st, a) })
+		} else if s.isNew("faults", st, a) {
 			newPath := s.firstOf("bad data " + a.name + a.path)
 			add([]string{a.name}, func(l *lab) ([]found, error) { return s.tryFaults(l, st, a.name, !newPath) })
 		}
 		for _, b := range st.calls[i:] {
-			if b.broken == "" && a.canRace(b) && s.isNew("race", st, a, b) {
-				add([]string{a.name, b.name}, func(l *lab) ([]found, error) { return s.tryRace(l, a.name, b.name) })
+			if a.passes() && b.passes() && a.canRace(b) && s.isNew("race", st, a, b) {
+				add([]string{a.name, b.name}, func(l *lab) ([]found, error) { return s.tryRace(l, a, b) })
 			}
 		}
 	}
 	return jobs
+}
+
+func (c call) passes() bool { return c.broken == "" || c.accepted }
+
+// tryBroken reports a call that breaks a rule with no fault. If that is accepted, its faults are tried without the rules.
+func (s *historySearch) tryBroken(l *lab, st *state, c call) ([]found, error) {
+	if !c.accepted {
+		return []found{c.finding(l)}, nil
+	}
+	s.mu.Lock()
+	s.gaps = append(s.gaps, "invariants and checks in a history in which one has broken, as is accepted")
+	s.mu.Unlock()
+	l.dropRules()
+	all, err := s.tryFaults(l, st, c.name, false)
+	return append(all, c.finding(l)), err
 }
 
 // isNew reports whether some calls can end otherwise from this state than from the earlier ones.
@@ -182,14 +195,21 @@ func (s *historySearch) tryFaults(l *lab, st *state, name string, goodData bool)
 	return s.take(x, err)
 }
 
-func (s *historySearch) tryRace(l *lab, a, b string) ([]found, error) {
-	x := s.about(l, a+"\x00"+b)
+func (s *historySearch) tryRace(l *lab, a, b call) ([]found, error) {
+	if a.accepted || b.accepted {
+		l.dropRules()
+	}
+	x := s.about(l, a.name+"\x00"+b.name)
 	x.named &= raceClasses // the others are for the faults
-	err := (&raceSearch{ops: []fixture.Op{s.ops[a], s.ops[b]}}).search(x)
+	err := (&raceSearch{ops: []fixture.Op{s.ops[a.name], s.ops[b.name]}}).search(x)
 	if broken, is := errors.AsType[brokenInTurn](err); is {
 		f := newFound(oracle.BreaksRule(broken.broken), "they run in the order "+oracle.OrderInWords(broken.Order), broken.latest, l.checkpoint)
-		f.leaf = oracle.NoFault
-		return []found{f}, nil
+		if f.leaf = oracle.NoFault; waive(s.accepted, f.ID) == nil {
+			return []found{f}, nil
+		}
+		l.dropRules()
+		all, err := s.tryRace(l, a, b)
+		return append(all, f), err
 	}
 	return s.take(x, err)
 }

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -192,4 +193,44 @@ func TestAHistorysReplayLineRunsOnlyThatHistory(t *testing.T) {
 	for _, line := range lines {
 		assert.Equal(t, [][]string{line}, run(line[1]))
 	}
+}
+
+func TestStatesThatDifferOnlyInATimeAreNotTakenForOne(t *testing.T) {
+	const start = 1_800_000_000_000
+	book := func(ctx context.Context, rdb *redis.Client) (any, error) {
+		return nil, rdb.Eval(ctx, "return redis.call('SET', KEYS[1], string.format('%d', (redis.call('GET', KEYS[1]) or ARGV[1]) + 60000))",
+			[]string{"busy-until"}, start).Err()
+	}
+	report, err := explore.FindHistories(fixture.New(t), map[string]fixture.Op{"book": book}, allPrivate, explore.Assume("start/book", "not the point"),
+		rule(func(s probe.State) bool { return s["busy-until"].Text() < strconv.Itoa(start+4*60000) }, "overbooked"))
+	require.NoError(t, err)
+	assert.Equal(t, 4, report.States)
+	assert.Contains(t, subtests(report), "after-book+book+book/book/no-fault")
+}
+
+func TestTheSearchGoesOnBehindAnAcceptedInvariant(t *testing.T) {
+	ops := map[string]fixture.Op{
+		"open":  send("SET", "open", 1),
+		"count": evalsha("if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('INCR', KEYS[2]) end return 1", "open n"),
+	}
+	report, err := explore.FindHistories(fixture.New(t), ops, allPrivate, explore.Depth(1),
+		rule(func(s probe.State) bool { return !s["open"].Exists() }, "opened"), explore.Accept("invariant/no-fault/opened", "known"))
+	require.NoError(t, err)
+	assert.Contains(t, subtests(report), "after-open/count/lost-reply/1-EVAL")
+	assert.Contains(t, report.String(), "in which one has broken")
+}
+
+func TestAnIDDoesNotDependOnScriptsOfOtherKeys(t *testing.T) {
+	count, poll := evalsha("return redis.call('INCR', KEYS[1])", "n"), evalsha("return redis.call('LLEN', KEYS[1])", "jobs")
+	id := func(ops ...fixture.Op) string {
+		report := faultsOf(t, fixture.New(t), func(ctx context.Context, rdb *redis.Client) (_ any, err error) {
+			for i := 0; i < len(ops) && err == nil; i++ {
+				_, err = ops[i](ctx, rdb)
+			}
+			return nil, err
+		}, allPrivate)
+		require.Len(t, report.Findings, 1)
+		return report.Findings[0].ID
+	}
+	assert.Equal(t, id(count, poll), id(poll, count))
 }

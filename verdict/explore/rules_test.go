@@ -191,7 +191,7 @@ func TestExploringCostsWhatTheOperationTouches(t *testing.T) {
 	assert.Less(t, megabytesFor(func() {
 		_, err := explore.FindFaults(fixture.New(t), fixture.Pipeline(bulk...))
 		assert.ErrorContains(t, err, "budget")
-	}), uint64(200))
+	}), uint64(400)) // the race detector doubles it
 }
 
 func TestSuccessWithOtherDataIsNoRefusal(t *testing.T) {

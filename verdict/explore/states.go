@@ -28,6 +28,9 @@ import (
 type state struct {
 	history []event
 	changes probe.State // from the fixture's state
+	// authors holds, for each changed key, the operations that have changed it since it was last absent.
+	authors map[string]string
+	unruled bool // a rule broke on the way here, and that is accepted
 	taken   time.Time
 	marks   []string // the calls of Step on the way, which stand for what changed outside Redis
 	novel   bool     // its last operation took a path that none had before
@@ -46,6 +49,7 @@ type call struct {
 	name     string
 	evidence *probe.Evidence
 	broken   string // how a rule broke
+	accepted bool   // that it did
 	path     string // its commands and their keys
 	moves    int
 	// These hold keys by their plain names. The empty name stands for all.
@@ -172,9 +176,13 @@ func (s *historySearch) follow(l *lab, st *state, name string, reach map[string]
 		c.broken = l.brokenBy(o)
 	}
 	if c.reach = reach; c.broken != "" {
-		c.evidence, after = ev, nil
+		c.evidence = ev
+		c.accepted = waive(s.accepted, c.finding(l).ID, st.name()+"/"+text.Slug(name)+"/"+oracle.NoFault) != nil
+		after.unruled = true
 	}
-	st.calls = append(st.calls, c)
+	if st.calls = append(st.calls, c); c.broken != "" && !c.accepted {
+		return nil, nil // the test fails already, and what follows may come from that
+	}
 	return after, nil
 }
 
@@ -220,10 +228,18 @@ func (c call) finding(l *lab) found {
 
 // then is the state that a lab is in, one event after this one.
 func (st *state) then(e event, l *lab) *state {
-	next := &state{history: append(slices.Clip(st.history), e), changes: probe.State{}, taken: time.Now(), marks: slices.Clone(st.marks)}
+	next := &state{
+		history: append(slices.Clip(st.history), e), changes: probe.State{}, authors: map[string]string{},
+		unruled: st.unruled, taken: time.Now(), marks: slices.Clone(st.marks),
+	}
 	for key, value := range l.Drift() {
 		if start := l.origin[key]; value.Equal(start) && len(keyspace.Of(value).Content().Delivered) == 0 {
 			continue
+		}
+		if was := keyspace.Of(st.changes[key]); value.Exists() && e.op != nil && !was.SameContent(keyspace.Of(value)) {
+			next.authors[key] = st.authors[key] + "\x00" + e.name
+		} else if value.Exists() {
+			next.authors[key] = st.authors[key]
 		}
 		// A TTL that was given a moment ago is whole again in each run.
 		next.changes[key] = keyspace.As[probe.Value](keyspace.Of(value).Declared().MapExpiries(func(e keyspace.Expiry, _ string, _ bool) keyspace.Expiry {
@@ -236,7 +252,8 @@ func (st *state) then(e event, l *lab) *state {
 	return next
 }
 
-// describe gives some of a state's changes as a text that is the same whatever its tokens and times are.
+// describe gives some of a state's changes as a text that is the same in every run. Tokens and
+// times cannot be compared, so a key that may hold any is also known by the operations that wrote it.
 func (st *state) describe(wanted func(key string) bool) string {
 	var all []string
 	for key, value := range st.changes {
@@ -249,7 +266,11 @@ func (st *state) describe(wanted func(key string) bool) string {
 			idle = append(idle, st.taken.Sub(time.UnixMilli(millis)).Round(10*time.Second).String())
 		}
 		slices.Sort(idle)
-		all = append(all, fmt.Sprintf("%q %s %s", plainName(key), outcome.Describe(value), idle))
+		line := fmt.Sprintf("%q %s %v %s", plainName(key), outcome.Describe(value), value.TTL().Round(time.Second), idle)
+		if plainName(key) != key || !outcome.IsPlain(value) {
+			line += st.authors[key]
+		}
+		all = append(all, line)
 	}
 	slices.Sort(all)
 	return strings.Join(all, "\n")
@@ -289,6 +310,9 @@ func (l *lab) at(st *state) *lab {
 		config: &c, Harness: l.Harness, origin: l.checkpoint, checkpoint: l.checkpoint, perishable: maps.Clone(l.perishable),
 		large: l.large, bases: map[outcome.Store]outcome.Basis{}, faulted: true,
 	}
+	if st.unruled {
+		there.dropRules()
+	}
 	if len(l.setup) > 0 {
 		for _, e := range st.history {
 			c.setup = append(slices.Clip(c.setup), e.replay(l))
@@ -304,6 +328,8 @@ func (l *lab) at(st *state) *lab {
 	}
 	return there
 }
+
+func (l *lab) dropRules() { l.invariants, l.checks = nil, nil }
 
 // replay is the event as an operation of Setup.
 func (e event) replay(l *lab) fixture.Op {
