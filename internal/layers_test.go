@@ -16,7 +16,7 @@ const module = "github.com/redisatom/redisatom/"
 var (
 	base    = strings.Fields("advice command confine goredis inject keyspace lazy lua record resp result runlog secret socket status text probe")
 	pure    = strings.Fields("evidence outcome oracle mutate guard search")
-	effects = strings.Fields("server server/which tap clients mirror node topology resend runner trace")
+	effects = strings.Fields("server server/which tap clients mirror node feed topology resend runner trace")
 	judges  = strings.Fields("verdict verdict/report verdict/report/cmd/redisatom-report")
 	joins   = strings.Fields("harness fixture fixture/fault verdict/explore testkit")
 )

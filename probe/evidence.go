@@ -74,6 +74,9 @@ func (e *Evidence) Retained() []Change {
 	}
 	keys := map[string]*history{}
 	for _, intervention := range e.Interventions {
+		if intervention.Failover { // what it took back did not stay
+			continue
+		}
 		for _, c := range intervention.Changes {
 			h := keys[c.Key]
 			if h == nil {
@@ -134,6 +137,8 @@ type Server struct {
 	Image           string   `json:",omitempty"`
 	Modules         []string `json:",omitempty"`
 	Cluster         bool     `json:",omitempty"`
+	Replica         bool     `json:",omitempty"` // it has one
+	Sentinel        bool     `json:",omitempty"` // likewise
 	Shared          bool     `json:",omitempty"` // given by URL
 	Persistence     string   // "none", "rdb", "aof" or "rdb+aof"
 	MaxMemory       int64
@@ -141,12 +146,18 @@ type Server struct {
 	ScriptTimeLimit time.Duration
 }
 
-// String is the product, the version and any image.
+// String is the product, the version, any image and any replica.
 func (s Server) String() string {
+	name := s.Product + " " + s.Version
 	if s.Image != "" {
-		return s.Product + " " + s.Version + " (image " + s.Image + ")"
+		name += " (image " + s.Image + ")"
 	}
-	return s.Product + " " + s.Version
+	if s.Sentinel {
+		return name + " with a replica and a Sentinel"
+	} else if s.Replica {
+		return name + " with a replica"
+	}
+	return name
 }
 
 // Client describes the connection that sent the operation's last request.
@@ -217,4 +228,6 @@ type Intervention struct {
 	Step    int // it came before this index of Steps
 	Cause   string
 	Changes []Change `json:",omitempty"`
+	// Failover is set where the changes are the loss of the run's own writes.
+	Failover bool `json:",omitempty"`
 }

@@ -12,9 +12,10 @@ import (
 
 // Step is one request that reached the proxy.
 type Step struct {
-	Op   int `json:",omitempty"` // in a race, the index of the operation
-	Conn int // connections count from 1, in order of appearance
-	DB   int `json:",omitempty"`
+	Op   int    `json:",omitempty"` // in a race, the index of the operation
+	Conn int    // connections count from 1, in order of appearance
+	DB   int    `json:",omitempty"`
+	Node string `json:",omitempty"` // "replica", or empty for the primary
 	Args []string
 	Keys []string `json:",omitempty"` // the keys that it names, as State names them
 

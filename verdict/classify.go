@@ -40,7 +40,10 @@ func Classify(ev *probe.Evidence, c Contract) Verdict {
 	}
 	v.Effect = f.effect()
 	mismatches := f.mismatches()
-	switch {
+	switch hole := f.hole(); {
+	case hole != "":
+		v.Effect = Partial
+		return v.decide(Hold, hole, advice.ServiceTeam, advice.Hole).inProduction(advice.Hold)
 	case f.uncertain() && v.Effect != Partial && v.Effect != Repeated:
 		v.Notes = append(slices.Clone(ev.Dirty), v.Notes...)
 		return v.decide(Hold, f.uncertainReason(v.Effect), advice.Caller,

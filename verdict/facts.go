@@ -9,6 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/redisatom/redisatom/internal/evidence"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/probe"
 )
@@ -28,6 +29,7 @@ type facts struct {
 	offAfter   []string    // how the state differs from the contract's After
 	offKeys    []string    // and in which keys
 	invariant  string
+	loss       *evidence.Loss // in a failover
 }
 
 func gather(ev *probe.Evidence, c Contract) *facts {
@@ -35,7 +37,7 @@ func gather(ev *probe.Evidence, c Contract) *facts {
 	if ev.After == nil {
 		return f
 	}
-	f.retained = ev.Retained()
+	f.retained, f.loss = ev.Retained(), evidence.LossOf(ev)
 	f.compareAfter()
 	f.hearCaller()
 	f.findFailures()
@@ -121,7 +123,7 @@ func (f *facts) effect() Effect {
 		return None
 	case f.repeated != nil:
 		return Repeated
-	case len(f.failures) > 0:
+	case len(f.failures) > 0, len(f.lostForGood()) > 0:
 		return Partial
 	case f.told != nil && f.told.Crash && f.contract.After == nil: // more writes may have been meant to follow
 		return Unknown

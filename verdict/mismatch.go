@@ -33,6 +33,7 @@ func (f *facts) mismatches() (all []mismatch) {
 	if i := slices.IndexFunc(f.failures, func(failed failure) bool { return failed.aborted }); i >= 0 {
 		add("the caller was told success, though "+f.describe(f.failures[i])+" and wrote nothing", advice.Caller, abortAdvice)
 	}
+	add(f.waitedInVain(), advice.Caller, advice.Wait)
 	add(f.savedBadly(), advice.ScriptAuthor, "Save the file as plain UTF-8 with no BOM, and with any #! line first.")
 	add(f.compileError(), advice.ScriptAuthor, "Mend the script.")
 	if f.contract.Result == nil && f.misled != "" && !f.excusedRefusal() {

@@ -165,6 +165,9 @@ func (f *facts) acceptReason() string {
 	default:
 		reason = "the operation succeeded, and nothing changed"
 	}
+	if lost := f.lostForGood(); len(lost) > 0 {
+		reason += "; a failover lost its last changes, to " + text.Join(lost, ", ", keyspace.Label) + ", as Redis allows"
+	}
 	if len(f.tolerated) > 0 {
 		reason += "; Contract.Tolerate excuses " + strings.Join(f.tolerated, ", ")
 	}

@@ -15,6 +15,9 @@ import (
 // staleRead finds a write that rests on a read from before another client's change.
 func (f *facts) staleRead() string {
 	for _, intervention := range f.ev.Interventions {
+		if intervention.Failover {
+			continue
+		}
 		for _, c := range intervention.Changes {
 			if reason := f.staleAfter(min(intervention.Step, len(f.ev.Steps)), c); reason != "" {
 				return reason

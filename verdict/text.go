@@ -106,6 +106,9 @@ func (v Verdict) trace() (rows [][]string) {
 		step := ev.Steps[i]
 		number++
 		line := step.String()
+		if step.Node != "" {
+			line += " (on the " + step.Node + ")"
+		}
 		if outcome := ends[i]; outcome != "" {
 			line += ": " + string(outcome)
 		} else if step.Reply != "" && (!step.Queued || step.Outcome != "" || len(step.Errors) > 0) {

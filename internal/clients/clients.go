@@ -131,9 +131,10 @@ type Set struct {
 
 	mu      sync.Mutex
 	stock   *Stock
-	ports   map[int]*tap.Port // the address that each operation is given, and at ownAddr the fixture's own
-	moved   bool              // operations are no longer given the fixture's own
-	former  []*tap.Port       // addresses that operations were given, and have dialled
+	ports   map[int]*tap.Port    // the address that each operation is given, and at ownAddr the fixture's own
+	moved   bool                 // operations are no longer given the fixture's own
+	former  []*tap.Port          // addresses that operations were given, and have dialled
+	nodes   map[string]*tap.Port // the address of each node beside the primary
 	pools   map[tap.Role]*Pool
 	retired []*Pool       // replaced, and perhaps still held by the code under test
 	own     *redis.Client // what Client returns
@@ -199,6 +200,36 @@ func (s *Set) Addr() (string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.addr(ownAddr)
+}
+
+// List gives a node beside the primary an address on its tap, unless it has one.
+func (s *Set) List(t *tap.Tap, node string) (string, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return "", ErrClosed
+	}
+	if s.nodes[node] == nil {
+		port, err := t.Listen(tap.Role{Node: node})
+		if err != nil {
+			return "", err
+		}
+		if s.nodes == nil {
+			s.nodes = map[string]*tap.Port{}
+		}
+		s.nodes[node] = port
+	}
+	return s.nodes[node].Addr(), nil
+}
+
+// Listed is the address that List has given a node, or empty.
+func (s *Set) Listed(node string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed || s.nodes[node] == nil {
+		return ""
+	}
+	return s.nodes[node].Addr()
 }
 
 // Client returns the test's own client: the same one, until it is closed or retired.
@@ -279,7 +310,7 @@ func (s *Set) IsOwn(port *tap.Port) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	own := s.pools[testRole]
-	return own != nil && own.port == port || s.moved && port == s.ports[ownAddr] || port.Shared.Load() || slices.Contains(s.former, port)
+	return port.Node != "" || own != nil && own.port == port || s.moved && port == s.ports[ownAddr] || port.Shared.Load() || slices.Contains(s.former, port)
 }
 
 // Foreign reports whether a client other than ours has connected.
@@ -330,7 +361,7 @@ func (s *Set) Close() (restock func() error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed = true
-	for _, port := range slices.AppendSeq(s.former, maps.Values(s.ports)) {
+	for _, port := range slices.AppendSeq(slices.AppendSeq(s.former, maps.Values(s.ports)), maps.Values(s.nodes)) {
 		port.Close()
 	}
 	for _, p := range s.retired {

@@ -30,7 +30,10 @@ const (
 	Crash
 	Outage
 	Delay
+	Failover
+	ReadOnly
 	// Explorations make these, which package fault does not offer.
+	Lag       // the replica gets no more writes
 	Replace   // keys get other values
 	Rewrite   // the request gets other arguments
 	Misinform // a read gets another reply: no fault, but a test of what depends on it
@@ -41,6 +44,7 @@ var names = map[Kind]string{
 	Cut: "cut the connection", LoseServer: "lose the server", Write: "another client sends", Expire: "expire",
 	DenyCommand: "deny", DenyKey: "deny key", OutOfMemory: "run out of memory", FlushScripts: "flush the script cache",
 	Crash: "crash", Outage: "begin an outage", Delay: "delay",
+	Failover: "fail over", ReadOnly: "demote the primary", Lag: "let the replica fall behind",
 	Replace: "change a key", Rewrite: "change an argument", Misinform: "change a reply",
 }
 
@@ -62,6 +66,7 @@ type Fault struct {
 
 	// The rest is for explorations.
 	AtStep   bool               // a Crash comes at the explore.Step that Key names, and not at a request
+	AtEnd    bool               // a Failover comes when the operations have returned
 	Optional bool               // it need not fire
 	Fits     func(Request) bool // narrows the aim
 	// Patient holds the request back until this many others have been sent, or none comes for a while.
@@ -83,6 +88,9 @@ type Request struct {
 
 // ChangesServer reports whether the fault changes the server for all its clients.
 func (f Fault) ChangesServer() bool { return f.Kind >= DenyCommand && f.Kind <= FlushScripts }
+
+// NeedsReplica reports whether the fault can only befall a server that has one.
+func (f Fault) NeedsReplica() bool { return f.Kind >= Failover && f.Kind <= Lag }
 
 // OnReply reports whether the fault lets the request run, and takes its reply.
 func (f Fault) OnReply() bool { return f.Kind >= CloseReply && f.Kind <= Silence || f.Kind == Crash }
@@ -127,6 +135,8 @@ func (f Fault) String() string {
 	switch {
 	case f.AtStep:
 		return "crash at step " + text.Word(f.Key)
+	case f.AtEnd:
+		return what + " at the end"
 	case f.Kind == Crash:
 		return "crash after " + target
 	case f.Kind == Delay:

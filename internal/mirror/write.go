@@ -10,6 +10,7 @@ import (
 
 	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/internal/runlog"
 	"github.com/redisatom/redisatom/probe"
 )
 
@@ -214,6 +215,28 @@ func (m *Mirror) Run(args []string) ([]probe.Change, error) {
 	m.touch(&t, m.Home, name, args)
 	m.selectDB(m.Home)
 	refused := m.conn.Run(args)
+	changes, err := m.look(t)
+	return changes, errors.Join(refused, err)
+}
+
+// Send runs commands, each in its database, and leaves the copy as it is.
+func (m *Mirror) Send(commands []runlog.Command) error {
+	sent := 0
+	send := func(args ...string) { m.conn.Send(args...); sent++ }
+	for _, c := range commands {
+		m.use(c.DB, send)
+		send(c.Args...)
+	}
+	return m.conn.Expect(sent)
+}
+
+// Replay runs a part of a replication stream, and returns what it changed.
+func (m *Mirror) Replay(commands []runlog.Command) ([]probe.Change, error) {
+	var t touched
+	for _, c := range commands {
+		m.touch(&t, c.DB, c.Name, c.Args)
+	}
+	refused := m.Send(commands)
 	changes, err := m.look(t)
 	return changes, errors.Join(refused, err)
 }

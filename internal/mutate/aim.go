@@ -82,7 +82,7 @@ func (p *Plan) Attempt(c Case, start probe.State, made func() []string) *Attempt
 	if fault.Optional = true; at != nil {
 		fault = p.aim(fault, at)
 	}
-	a.Faults = []inject.Fault{fault}
+	a.Faults = append([]inject.Fault{fault}, c.then...)
 	return a
 }
 
@@ -91,7 +91,7 @@ func (a *Attempt) Hit(ev *probe.Evidence) bool {
 	if a.c.target != nil {
 		return a.reached && (a.c.Expires || status.Named(ev.Steps)[a.Key])
 	}
-	return a.reached || len(ev.Faults) > 0 || a.c.Denies && ev.Error != nil
+	return a.reached || len(ev.Faults) > len(a.c.then) || a.c.Denies && ev.Error != nil
 }
 
 // locate finds the name that a target has in a run, from the requests so far, or is empty.

@@ -31,7 +31,8 @@ type Case struct {
 
 	evicts bool // its key need not have a TTL
 	fault  inject.Fault
-	at     *point // the request that it is aimed at, if any
+	then   []inject.Fault // that come with it
+	at     *point         // the request that it is aimed at, if any
 	target *target
 	change func(probe.Value) probe.Value
 }

@@ -33,7 +33,8 @@ type Node struct {
 	host
 
 	router atomic.Pointer[tap.Router] // of the test that has it
-	broken error                      // why the server was stopped
+	spoilt bool
+	broken error // why the server was stopped
 }
 
 // host is what differs between a server of our own and a URL server.
@@ -188,7 +189,19 @@ func (n *Node) Revive() error {
 // restock makes the clients' stock ready. On a URL server it removes the test's keys.
 func (n *Node) Release(fit bool, restock func() error) error {
 	n.Serve(nil)
-	return n.release(fit && n.broken == nil, restock)
+	return n.release(fit && n.broken == nil && !n.spoilt, restock)
+}
+
+// Spoil keeps the server from serving another test.
+func (n *Node) Spoil() { n.spoilt = true }
+
+// DialAsOwner opens a connection to a server of our own that may do anything.
+func (n *Node) DialAsOwner() (net.Conn, error) {
+	nc, err := n.Dial()
+	if err != nil {
+		return nil, err
+	}
+	return greet(nc, n.Keys.Login)
 }
 
 // Adopt runs requests on the control connection as if the test had sent them.

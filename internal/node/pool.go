@@ -66,9 +66,6 @@ func takeIdle(source server.Source) *owned {
 // noteWait says how long to wait. Once tests have often waited, it starts
 // another server for them to take turns with. The caller holds the pool.
 func noteWait(source server.Source) time.Duration {
-	if source.Cluster {
-		return 2 * time.Second
-	}
 	const often = 16
 	if pool.waits[source]++; pool.waits[source]%often == 0 && pool.waits[source] <= 3*often && runtime.GOMAXPROCS(0) > 1 {
 		go func() {
@@ -109,10 +106,8 @@ func release(o *owned) {
 	var evicted *owned
 	pool.Lock()
 	if pool.idle = append(pool.idle, o); len(pool.idle) > maxIdle() {
-		// A cluster takes seconds to start, so another goes first.
-		i := max(slices.IndexFunc(pool.idle[:maxIdle()/2], func(o *owned) bool { return !o.source.Cluster }), 0)
-		evicted = pool.idle[i]
-		pool.idle = slices.Delete(pool.idle, i, i+1)
+		evicted = pool.idle[0]
+		pool.idle = slices.Delete(pool.idle, 0, 1)
 	}
 	announce()
 	pool.Unlock()

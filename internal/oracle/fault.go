@@ -89,8 +89,14 @@ func (t trial) harms() (harms []Harm) {
 	} else if t.fault.Class == NoFault {
 		judge = t.refusalWithEffect
 	}
+	if loss := evidence.LossOf(t.Evidence); loss != nil {
+		judge = func() *Harm { return t.afterFailover(loss) }
+	}
 	lost := t.lostTTL()
 	if h := judge(); h != nil && (h.Class != Partial || lost == nil || !t.lacksOnlyTTLs(lost[0].Keys)) {
+		if t.fault.Class == "lag" {
+			t.staleRead(h)
+		}
 		harms = append(harms, *h)
 	}
 	return append(harms, lost...)

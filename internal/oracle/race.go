@@ -93,7 +93,7 @@ func nearestOf(candidates []candidate) (near []*Reference) {
 // candidates compares a run with the references, the nearest first. It stops at one that fits.
 func (j Races) candidates(o *outcome.Outcome, absent []bool) (all []candidate, err error) {
 	references, err := j.References(absent)
-	holder := expired(o.Moves)
+	holder, lost := expired(o.Moves), tailOf(o)
 	for _, r := range references {
 		// What an absent operation wrote and took back may be what expired.
 		if theirs := expired(r.Samples[0].Moves); theirs != holder && theirs != noExpiry && (holder < 0 || !absent[holder]) {
@@ -103,9 +103,10 @@ func (j Races) candidates(o *outcome.Outcome, absent []bool) (all []candidate, e
 			got, want := o.Results[op], r.Samples[0].Results[op]
 			// A lock that has expired, and one that another has taken since, are the same refusal.
 			sameRefusal := got.Failed() && want.Failed() && holder != noExpiry
-			return absent[op] || got.Uncertain() || sameRefusal || j.contendsOnlyForBestEffort(o, op) && got.Failed() == want.Failed()
+			return absent[op] || got.Uncertain() || sameRefusal || slices.Contains(lost.ops, op) ||
+				j.contendsOnlyForBestEffort(o, op) && got.Failed() == want.Failed()
 		})}
-		c.Keys = slices.DeleteFunc(c.Keys, j.isBestEffort)
+		c.Keys = slices.DeleteFunc(c.Keys, func(key string) bool { return j.isBestEffort(key) || slices.Contains(lost.keys, key) })
 		if all = append(all, c); c.distance() == 0 {
 			return []candidate{c}, err
 		}

@@ -11,10 +11,11 @@ import (
 	"github.com/redisatom/redisatom/probe"
 )
 
-// quitters lists the operations that may be left out: those that were told nothing certain, and those that were refused.
+// quitters lists the operations that may be left out: those that were told nothing certain, were refused, or lost their work in a failover.
 func (j Races) quitters(o *outcome.Outcome, references []candidate) (ops []int) {
+	lost := tailOf(o)
 	for op, r := range o.Results {
-		if r.Uncertain() || j.Settles && (r.Failed() || refusing(r)) || r.Answer != evidence.Done && j.refused(o, op, references) {
+		if r.Uncertain() || slices.Contains(lost.ops, op) || j.Settles && (r.Failed() || refusing(r)) || r.Answer != evidence.Done && j.refused(o, op, references) {
 			ops = append(ops, op)
 		}
 	}
@@ -25,7 +26,9 @@ func (j Races) quitters(o *outcome.Outcome, references []candidate) (ops []int) 
 // meant to write, met a rival, and did not answer as it does when it has done its work.
 func (j Races) refused(o *outcome.Outcome, op int, references []candidate) bool {
 	ev := o.Evidence
-	if slices.ContainsFunc(ev.Steps, func(step probe.Step) bool { return step.Op == op && step.Resend && step.Write }) {
+	failedOver := slices.ContainsFunc(o.Moves, func(m runlog.Move) bool { return m.Failover })
+	resent := func(step probe.Step) bool { return step.Op == op && step.Resend && step.Write }
+	if !failedOver && slices.ContainsFunc(ev.Steps, resent) {
 		return false // a refusal that only a resend caused has misled the caller
 	}
 	aborted := slices.ContainsFunc(ev.Transactions, func(tx probe.Transaction) bool {

@@ -22,6 +22,7 @@ type Move struct {
 	Reads, Writes []string
 	Global        bool // it may depend on any key
 	Changed       bool // it changed a key or published; a write may leave a key as it was
+	Failover      bool // one came just before it
 	Reply         string
 }
 
@@ -41,7 +42,7 @@ func Retries(moves []Move, c Choice) bool { return Rounds(moves, c) >= vainRound
 func Rounds(moves []Move, c Choice) (most int) {
 	replies := map[string]int{}
 	for _, move := range slices.Backward(moves) {
-		if move.Changed || c.Event || c.Name == "" || c.Name == StepName {
+		if move.Changed || move.Failover || c.Event || c.Name == "" || c.Name == StepName {
 			break
 		}
 		if move.Actor == c.Actor && move.Name == c.Name && move.Args == c.Args && slices.Equal(move.Keys, c.Keys) {

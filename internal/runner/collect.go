@@ -53,7 +53,7 @@ func (r *run) collect(stateIsKnown bool) {
 
 func (r *run) request(st *step) runlog.Request {
 	out := runlog.Request{Changed: st.changed && st.First != nil, Step: probe.Step{
-		Op: st.Op, Conn: st.Number, DB: database(st.Request.Request), Args: st.Args,
+		Op: st.Op, Conn: st.Number, Node: st.Conn.Port.Node, DB: database(st.Request.Request), Args: st.Args,
 		Handshake: st.Handshake, Queued: st.InMulti, Pipelined: st.Pipelined, Write: st.Write, Script: st.Script,
 	}}
 	if st.First != nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/redisatom/redisatom/internal/resp"
 	"github.com/redisatom/redisatom/internal/secret"
 	"github.com/redisatom/redisatom/internal/status"
+	"github.com/redisatom/redisatom/internal/tap"
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
 )
@@ -28,6 +29,8 @@ type faults struct {
 	serverLost bool
 	outage     *outage
 	delayed    []*delayed
+	orphans    []*tap.Conn // see isOrphan
+	failovers  int
 }
 
 // armed is a fault in a run.
@@ -111,7 +114,7 @@ func (f *armed) isFor(op int) bool { return f.Op == 0 || f.Op == op+1 }
 
 func (f *armed) fits(st *step) bool {
 	switch {
-	case f.AtStep || !f.isFor(st.Op):
+	case f.AtStep || f.AtEnd || !f.isFor(st.Op):
 		return false
 	case f.OnWrite():
 		return st.Write && !st.InMulti
@@ -155,6 +158,9 @@ func (w *wire) fire(f *armed, st *step) {
 		w.beginOutage(st)
 	case inject.Delay:
 		w.delay()
+	case inject.Failover:
+		w.settle()
+		err = w.failOver(w.conn)
 	case inject.Rewrite:
 		st.Args = f.Edit(slices.Clone(st.Args))
 	case inject.Misinform:
@@ -163,6 +169,11 @@ func (w *wire) fire(f *armed, st *step) {
 		w.settle()
 		err = w.intervene(cmp.Or(f.Cause, f.String()), func() ([]probe.Change, error) { return w.apply(f.Fault) })
 	}
+	f.settle(err)
+}
+
+// settle counts a firing, or notes why there was none.
+func (f *armed) settle(err error) {
 	if err == nil {
 		f.fired.Add(1)
 	} else {

@@ -37,16 +37,20 @@ func (sc *scheduler) grant(move *runlog.Move) error {
 		}()
 	}
 	sc.turn.Lock()
-	from := len(sc.node.Keys.Commands())
+	from, failovers := len(sc.node.Keys.Commands()), sc.faults.failovers
 	sc.turn.Unlock()
 	close(p.granted)
 	<-p.sent
+	sc.awaitReplica(p.req)
 
 	sc.turn.Lock()
 	defer sc.turn.Unlock()
 	st := sc.stepOf(p.req)
 	if st == nil || sc.node.Err() != nil || sc.ctx.Err() != nil {
 		return errors.Join(errNoReply, sc.node.Err())
+	}
+	if move.Failover = sc.faults.failovers > failovers; move.Failover {
+		move.Global, sc.writes = true, sc.node.Keys.Writes()
 	}
 	if p.req.Blocks {
 		sc.waiting[move.Actor] = p.req

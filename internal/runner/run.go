@@ -148,6 +148,9 @@ func (r *run) begin() (err error) {
 	if err := r.arm(); err != nil {
 		return err
 	}
+	if err := r.topology.BeginRun(); err != nil {
+		return n.Break(err)
+	}
 	for _, c := range n.Tap.Conns() {
 		for _, req := range c.Pending {
 			r.blocked, r.log.Waiting = append(r.blocked, req), append(r.log.Waiting, req.Args)
@@ -158,6 +161,7 @@ func (r *run) begin() (err error) {
 	}
 	r.resends.Table = n.Tap.Table
 	r.log.Server, r.log.Features, r.log.Table, r.log.Home = n.Facts.Server, n.Facts.Features, n.Tap.Table, n.Keys.Home
+	r.log.Server.Replica, r.log.Server.Sentinel = r.config.Replica, r.config.Sentinel != ""
 	r.log.Prefix, r.log.Setup, r.log.Secrets = n.Keys.Prefix, n.Setup.Settings(), n.Secrets()
 	n.Outsiders().Listen()
 	if r.first, err = n.Keys.Watch(); err != nil {
@@ -180,6 +184,7 @@ func (r *run) end() {
 	for r.drain(); r.yielding > 0; r.drain() {
 		r.resumed.Wait()
 	}
+	r.failOverAtEnd()
 	err := r.pause(r.likelyWritten())
 	if err != nil {
 		r.doubt("the state after the operation is unknown: %v%s", err, r.lastWords())

@@ -29,7 +29,8 @@ const DefaultTimeout = 10 * time.Second
 type Config struct {
 	Image, Binary, URL string
 	Prefix             string
-	Cluster            bool
+	Cluster, Replica   bool
+	Sentinel           string   // the primary's name, if there is one
 	Env                []string // for an image, as NAME=value
 	Client             func(*redis.Options)
 	Timeout            time.Duration
@@ -44,6 +45,7 @@ type Runner struct {
 	options  *redis.Options
 	topology topology.Topology
 	node     *node.Node // the topology's primary
+	reader   *node.Node // and its replica, once that has an address
 	shared   bool
 	clients  *clients.Set
 
@@ -65,8 +67,8 @@ type Runner struct {
 func Open(config Config) (*Runner, error) {
 	options := clients.Options(config.Client)
 	if config.URL != "" {
-		if config.Image != "" || config.Binary != "" || config.Cluster || config.Env != nil {
-			return nil, errors.New("URL cannot be combined with Image, Binary, Env or Cluster")
+		if config.Image != "" || config.Binary != "" || config.Cluster || config.Env != nil || config.Replica {
+			return nil, errors.New("URL cannot be combined with Image, Binary, Env, Cluster, Replica or Sentinel")
 		}
 		n, err := node.Share(config.URL, config.Prefix, options.TLSConfig)
 		if err != nil {
@@ -74,6 +76,9 @@ func Open(config Config) (*Runner, error) {
 		}
 		config.Prefix = n.Keys.Prefix
 		return serve(n, config, options), nil
+	}
+	if config.Cluster && config.Replica {
+		return nil, errors.New("a cluster node cannot have a Replica or a Sentinel")
 	}
 	if config.Cluster && options.DB != 0 {
 		return nil, fmt.Errorf("a cluster has only database 0, and ClientOptions selects %d", options.DB)
@@ -90,7 +95,17 @@ func Open(config Config) (*Runner, error) {
 	}
 	s := serve(n, config, options)
 	s.Notice = notice
+	if err := s.addReplica(); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
 	return s, nil
+}
+
+func (s *Runner) addReplica() error {
+	if !s.config.Replica {
+		return nil
+	}
+	return s.topology.AddReplica()
 }
 
 func serve(n *node.Node, config Config, options *redis.Options) *Runner {
@@ -120,7 +135,7 @@ func (s *Runner) Close() error {
 		_ = s.node.Break(node.ErrStuck) // which ends a script of ours
 	}
 	s.turn.Unlock()
-	return errors.Join(s.late.err(), s.node.Release(quiet && !blocked, s.clients.Close()))
+	return errors.Join(s.late.err(), s.node.Release(quiet && !blocked, s.clients.Close()), s.topology.Close())
 }
 
 // Fork opens a runner on another server with this one's configuration,
@@ -137,7 +152,7 @@ func (s *Runner) Fork(state probe.State) (*Runner, error) {
 		return nil, err
 	}
 	fork := serve(n, s.config, s.options)
-	if err = fork.Put(state); err == nil {
+	if err = errors.Join(fork.addReplica(), fork.Put(state)); err == nil {
 		err = setUp()
 	}
 	if err != nil {
@@ -147,7 +162,7 @@ func (s *Runner) Fork(state probe.State) (*Runner, error) {
 }
 
 // Spare takes an empty server like this one. It works also after Close.
-func (s *Runner) Spare() (*node.Node, error) { return s.node.Spare(false) } // a cluster takes seconds to start
+func (s *Runner) Spare() (*node.Node, error) { return s.node.Spare(false) }
 
 // Shared reports whether the server was given by URL.
 func (s *Runner) Shared() bool { return s.shared }

@@ -34,7 +34,10 @@ func (s *Runner) exclusive(cause string, change func() ([]probe.Change, error)) 
 
 func (s *Runner) revive() error {
 	s.clients.RetireAll()
-	return s.node.Revive()
+	if err := s.node.Revive(); err != nil {
+		return err
+	}
+	return s.addReplica()
 }
 
 // meet replaces a server that died just before it was handed out. Seed does

@@ -13,6 +13,10 @@ import (
 type router struct{ *Runner }
 
 func (s router) Route(c *tap.Conn, batch []*tap.Request) {
+	if c.Port.Node == tap.Sentinel {
+		s.answerAsSentinel(c, batch)
+		return
+	}
 	s.holdIfBackground(c, batch)
 	if r := s.run.Load(); r != nil && r.scheduler != nil {
 		r.scheduler.route(c, batch).finish(c)
@@ -48,7 +52,10 @@ func (s *Runner) forward(w *wire, part []*tap.Request, op int) *loss {
 		return nil
 	}
 	r := s.run.Load()
-	if r == nil {
+	if r == nil && c.Port.Node == tap.Replica {
+		s.sendToReplica(c, part)
+		return nil
+	} else if r == nil {
 		s.sendBetweenRuns(c, part)
 		return nil
 	}
@@ -90,11 +97,15 @@ type wire struct {
 }
 
 func (w *wire) take(st *step) {
+	st.Write = st.Write && w.conn.Port.Node != tap.Replica
 	if !w.landing && !w.loss.cuts() && (w.faults.serverLost || w.loss == nil && w.hasCrashed(st.Op) || w.inOutage(st)) {
 		w.loss = &loss{run: w.run, cut: true}
 	}
 	if !w.landing && !w.loss.cuts() && !st.Handshake {
 		w.strike(st)
+	}
+	if !w.loss.cuts() && w.isOrphan(w.conn) {
+		w.loss = &loss{run: w.run, cut: true}
 	}
 	if w.loss.cuts() {
 		if w.resends.Cut(st.Request); w.loss.delayed != nil {
@@ -120,6 +131,11 @@ func (w *wire) flush() {
 	batch := make([]*tap.Request, len(w.held))
 	for i, st := range w.held {
 		batch[i] = st.Request.Request
+	}
+	if w.conn.Port.Node == tap.Replica && len(batch) > 0 {
+		w.held = nil
+		w.sendToReplica(w.conn, batch)
+		return
 	}
 	w.node.Admit(w.conn, batch)
 	for _, st := range w.held {

@@ -35,7 +35,7 @@ func (r Race) dependent(a, b runlog.Move, acrossRuns bool) bool {
 }
 
 func (r Race) disturbs(writer, other runlog.Move, acrossRuns bool) bool {
-	if (writer.Changed || len(writer.Writes) > 0) && (writer.Global || other.Global) {
+	if (writer.Changed || writer.Failover || len(writer.Writes) > 0) && (writer.Global || other.Global) {
 		return true
 	}
 	name := func(key string) string {

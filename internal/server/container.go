@@ -26,6 +26,7 @@ const (
 // arguments and by REDIS_ARGS, which redis-stack takes in their place.
 // The lines of the configuration are ours, and hold no single quote.
 const serve = `(dir=%s; mkdir -m 777 $dir && printf '%%s\n' '%s' >$dir/conf && ` +
+	`printf '%%s\n' '%s' >$dir/` + nodesFile + ` && chmod 666 $dir/` + nodesFile + ` && ` +
 	`REDIS_ARGS="$REDIS_ARGS --include $dir/conf" "$@" --include $dir/conf >$dir/log 2>&1; ` +
 	`set -f; set -- $(tail -c %d $dir/log); rm -rf $dir; printf '%%s\n' "%d $*") </dev/null &`
 
@@ -70,7 +71,7 @@ func startInContainer(p *Process, source Source) error {
 	}
 	h.starting.Lock()
 	p.started = h.starting.Unlock
-	h.run(fmt.Sprintf(serve, dir, strings.Join(lines, "' '"), tailSize, port))
+	h.run(fmt.Sprintf(serve, dir, strings.Join(lines, "' '"), strings.Join(nodes(), "' '"), tailSize, port))
 	p.kill = func() {
 		// One that never gave its process id keeps its port until the container ends.
 		if p.pid <= 0 || p.gone() {

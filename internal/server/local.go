@@ -56,6 +56,11 @@ func startLocal(p *Process, source Source) error {
 	for _, setting := range p.settings(dir, source.Cluster) {
 		flags = append(append(flags, "--"+setting[0]), setting[1:]...)
 	}
+	if source.Cluster {
+		if err := os.WriteFile(filepath.Join(dir, nodesFile), []byte(strings.Join(nodes(), "\n")+"\n"), 0o600); err != nil {
+			return err
+		}
+	}
 	cmd := exec.Command(source.Binary, flags...)
 	if source.Env != "" {
 		cmd.Env = append(os.Environ(), strings.Split(source.Env, "\x00")...)

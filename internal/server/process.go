@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -147,19 +146,7 @@ func (p *Process) await(source Source) error {
 	if !source.Cluster {
 		return c.Err()
 	}
-	slots := []string{"CLUSTER", "ADDSLOTS"}
-	for slot := range 16384 {
-		slots = append(slots, strconv.Itoa(slot))
-	}
-	if err := c.Run(slots); err != nil {
-		return err
-	}
-	return poll(p.exited, func() error {
-		if !strings.Contains(c.Do("CLUSTER", "INFO").Text(), "cluster_state:ok") {
-			return errors.New("the cluster is down")
-		}
-		return nil
-	})
+	return p.takeOver(c)
 }
 
 // final is an error that waiting will not mend.

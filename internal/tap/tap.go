@@ -46,7 +46,11 @@ type Role struct {
 	Owner    int           // the operation of a race, from 1, or 0
 	Lent     bool          // only operations are given it, and not the test itself
 	Patience time.Duration // the read timeout of its clients, if known
+	Node     string        // Replica, Sentinel, or empty for the primary
 }
+
+// The nodes beside the primary.
+const Replica, Sentinel = "replica", "sentinel"
 
 // Port is one loopback address of a Tap.
 type Port struct {

@@ -1,9 +1,10 @@
 // Package topology is the servers of one test, and the events that can befall
 // them: another client's write, an expiry, a denial, a lack of memory, a cold
-// script cache and the passing of time. Each event is real; no reply is invented.
+// script cache, a failover and the passing of time. Each event is real; no reply is invented.
 package topology
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -23,8 +24,9 @@ import (
 type Topology struct {
 	Primary *node.Node
 
-	undo   [][]string     // the earliest event is undone last
-	denied []inject.Fault // the denials that are in force
+	replica *replica
+	undo    [][]string     // the earliest event is undone last
+	denied  []inject.Fault // the denials that are in force
 }
 
 // Rejects says why a fault cannot happen here, or is empty.
@@ -34,6 +36,8 @@ func (t *Topology) Rejects(f inject.Fault) (reason string) {
 		return "make one with a function of package fault"
 	case f.Invalid != "":
 		return f.Invalid
+	case f.NeedsReplica() && t.replica == nil:
+		return "the fixture has no replica: give New the option fixture.Replica()"
 	case f.ChangesServer() && t.Primary.Facts.Server.Shared:
 		return "it would change a URL server for everybody"
 	case f.Kind == inject.Write && t.holdsConnection(f.Args):
@@ -71,6 +75,11 @@ func (t *Topology) Apply(f inject.Fault, user string) (changes []probe.Change, s
 		t.undo = append(t.undo, n.Setup.LoadScripts()...)
 		changes, err = n.Keys.Run([]string{"SCRIPT", "FLUSH"}) // 6.2 counts that as a write
 		return changes, nil, err
+	case inject.Lag:
+		t.replica.feed.Lag(true)
+		return nil, nil, nil
+	case inject.ReadOnly:
+		return nil, [][]string{ofNobody}, t.demote()
 	case inject.OutOfMemory:
 		settings = [][]string{{"CONFIG", "SET", "maxmemory-policy", "noeviction"}, {"CONFIG", "SET", "maxmemory", "1"}}
 		undo = [][]string{
@@ -150,14 +159,17 @@ func (t *Topology) Denied(f inject.Fault) bool {
 	})
 }
 
-// Heal ends the denials and the lack of memory, and warms the script cache again.
+// Heal ends the denials, the lack of memory, a lag and a demotion, and warms the script cache again.
 func (t *Topology) Heal() error {
 	undo := t.undo
 	t.undo, t.denied = nil, nil
+	if t.replica != nil {
+		t.replica.feed.Lag(false)
+	}
 	if t.Primary.Err() != nil { // the next server never had them
 		return nil
 	}
-	return t.Primary.Keys.Conn().Run(undo...)
+	return errors.Join(t.promote(), t.Primary.Keys.Conn().Run(undo...))
 }
 
 // Advance lets d pass for every TTL.

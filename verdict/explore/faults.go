@@ -106,6 +106,9 @@ func (s *faultSearch) chooseClasses() []iter.Seq[mutate.Case] {
 	} else {
 		chosen = append(chosen, p.ColdCache)
 	}
+	if s.labs[0].HasReplica() {
+		chosen = append(chosen, p.Failovers, p.Demotions, p.Lags)
+	}
 	if s.healthy.latest().Sample().Results[0].Failed() {
 		chosen = slices.Insert(chosen, 0, slices.Values([]mutate.Case{{Name: oracle.NoFault, Words: "nothing goes wrong"}}))
 	}

@@ -67,6 +67,8 @@ var networkClasses = []networkClass{
 	{Delays, inject.Delay, "delay", "delays", "operation %d has its %s delayed until the end"},
 }
 
+var failovers = networkClass{kind: inject.Failover, name: "failover", words: "the replica takes over before operation %d sends its %s"}
+
 // networkFaults knows a request by its command and its count, which holds up when a race adds others.
 func (s *raceSearch) networkFaults(base []*serial) (all []variant) {
 	var unasked []string
@@ -78,6 +80,10 @@ func (s *raceSearch) networkFaults(base []*serial) (all []variant) {
 		for op := range s.ops {
 			all = append(all, c.variants(op, requestCounts(base, op, c.kind == inject.Delay))...)
 		}
+	}
+	for op := 0; s.labs[0].HasReplica() && op < len(s.ops); op++ {
+		all = append(all, failovers.variants(op, requestCounts(base, op, false))...)
+		s.leaveOut("a demoted primary and a replica that lags in a race, which explore.Faults tries")
 	}
 	if s.classes&Eviction == 0 {
 		unasked = append(unasked, "eviction")

@@ -88,6 +88,12 @@ func describeConfig(s probe.Server) []string {
 	if s.Cluster {
 		config = append(config, "cluster mode")
 	}
+	if s.Replica {
+		config = append(config, "a replica")
+	}
+	if s.Sentinel {
+		config = append(config, "a Sentinel")
+	}
 	if s.Shared {
 		config = append(config, "given by URL")
 	}
