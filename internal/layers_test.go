@@ -14,7 +14,7 @@ const module = "github.com/redisatom/redisatom/"
 
 // Each package is in one layer, as docs/architecture.md shows them.
 var (
-	base    = strings.Fields("advice command confine goredis inject keyspace lazy lua record resp result runlog secret socket status text probe")
+	base    = strings.Fields("advice clock command confine goredis inject keyspace lazy lua prelude record resp result runlog secret socket status text probe")
 	pure    = strings.Fields("evidence outcome oracle mutate guard search")
 	effects = strings.Fields("server server/which tap clients mirror node feed topology resend runner trace")
 	judges  = strings.Fields("verdict verdict/report verdict/report/cmd/redisatom-report")

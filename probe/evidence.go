@@ -139,6 +139,7 @@ type Server struct {
 	Cluster         bool     `json:",omitempty"`
 	Replica         bool     `json:",omitempty"` // it has one
 	Sentinel        bool     `json:",omitempty"` // likewise
+	Clock           bool     `json:",omitempty"` // it follows the fixture's
 	Shared          bool     `json:",omitempty"` // given by URL
 	Persistence     string   // "none", "rdb", "aof" or "rdb+aof"
 	MaxMemory       int64
@@ -184,7 +185,7 @@ type Script struct {
 	Function string `json:",omitempty"` // the name given to FCALL
 	// Source is the exact text, or empty when it never crossed the proxy.
 	Source string
-	// Prelude is set when it ran behind a line of ours, which keeps its calls inside a URL server's prefix.
+	// Prelude is set when it ran behind a line of ours, which keeps its calls inside a URL server's prefix, or on the fixture's clock.
 	Prelude bool `json:",omitempty"`
 }
 

@@ -9,8 +9,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/redisatom/redisatom/internal/evidence"
 	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/internal/status"
 	"github.com/redisatom/redisatom/probe"
 )
 
@@ -29,7 +29,7 @@ type facts struct {
 	offAfter   []string    // how the state differs from the contract's After
 	offKeys    []string    // and in which keys
 	invariant  string
-	loss       *evidence.Loss // in a failover
+	loss       *status.Loss // in a failover
 }
 
 func gather(ev *probe.Evidence, c Contract) *facts {
@@ -37,7 +37,7 @@ func gather(ev *probe.Evidence, c Contract) *facts {
 	if ev.After == nil {
 		return f
 	}
-	f.retained, f.loss = ev.Retained(), evidence.LossOf(ev)
+	f.retained, f.loss = ev.Retained(), status.LossOf(ev)
 	f.compareAfter()
 	f.hearCaller()
 	f.findFailures()

@@ -199,7 +199,11 @@ func (f *facts) notes() (notes []string) {
 		}
 	}
 	if slices.ContainsFunc(f.ev.Scripts, func(script probe.Script) bool { return script.Prelude }) {
-		notes = append(notes, "On a URL server a script runs behind a prelude, which keeps its calls inside the prefix.")
+		note := "On a URL server a script runs behind a prelude, which keeps its calls inside the prefix."
+		if f.ev.Server.Clock {
+			note = "A script runs behind a prelude, which has its calls follow the fixture's clock."
+		}
+		notes = append(notes, note)
 	}
 	if f.ev.Server.Shared && slices.ContainsFunc(f.failures, func(failed failure) bool { return failed.err.Code == "NOSCRIPT" }) {
 		notes = append(notes, "On a URL server EVALSHA finds only the scripts whose text this test has sent, since no other can be checked.")

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -73,11 +74,14 @@ func onMiniredis() {
 }
 
 // startProcess starts a plain server, as a team would by hand.
-func startProcess() (addr string, stop func()) {
+func startProcess(args ...string) (addr string, stop func()) {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	addr = listener.Addr().String()
 	check(listener.Close())
-	cmd := exec.Command(binary, "--bind", "127.0.0.1", "--port", addr[len("127.0.0.1:"):], "--save", "")
+	if !slices.Contains(args, "--sentinel") {
+		args = append(args, "--save", "")
+	}
+	cmd := exec.Command(binary, append(args, "--bind", "127.0.0.1", "--port", addr[len("127.0.0.1:"):])...)
 	check(cmd.Start())
 	for start := time.Now(); ; time.Sleep(100 * time.Microsecond) {
 		if conn, err := net.Dial("tcp", addr); err == nil {

@@ -56,7 +56,7 @@ func main() {
 	fmt.Printf("%s, %d cores, %s/%s, %s\n\n", localVersion(), runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version())
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprintln(table, "work\tours\tpeer\tpeer's\tratio\ttarget\t")
-	for _, r := range slices.Concat(containerRows(), localRows(), exploreRows(), scaleRows()) {
+	for _, r := range slices.Concat(containerRows(), localRows(), exploreRows(), eventRows(), scaleRows()) {
 		if !pick.MatchString(r.work) {
 			continue
 		}

@@ -5,6 +5,7 @@ package command
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/redisatom/redisatom/internal/resp"
 )
@@ -12,6 +13,7 @@ import (
 // Spec describes one command. The zero Spec is a command that the server lacks.
 type Spec struct {
 	Known    bool
+	arity    int  // or minus the least number of words
 	Write    bool // it can change a key by itself; scripts and PUBLISH cannot
 	Blocking bool
 	// Foreign marks a module's command that is not read-only. Nothing holds it to the keys that it declares.
@@ -49,6 +51,7 @@ func (t Table) add(entry []resp.Reply) {
 	spec := Spec{
 		Known:     true,
 		Write:     slices.Contains(flags, "write") && !slices.Contains(categories, "@scripting"),
+		arity:     int(entry[1].Int()),
 		Blocking:  slices.Contains(categories, "@blocking") || slices.Contains(flags, "blocking") || strings.HasPrefix(name, "WAIT"),
 		Foreign:   module && !slices.Contains(flags, "readonly"),
 		container: entry[9].Len() > 0,
@@ -110,6 +113,29 @@ func (t Table) Blocks(name string, args []string) bool {
 		return Operand{Index: 1, Keyword: "BLOCK"}.Find(args) != nil
 	}
 	return t.Spec(name, args).Blocking
+}
+
+// Takes reports whether the server has the command, and takes it with this many words.
+func (s Spec) Takes(words int) bool {
+	return s.Known && (words == s.arity || s.arity < 0 && words >= -s.arity)
+}
+
+// Timeout finds that of a blocking request, and its unit. It is at 0 if there is none.
+func Timeout(name string, args []string) (at int, unit time.Duration) {
+	switch {
+	case strings.HasPrefix(name, "XREAD"):
+		first := 1
+		if name == "XREADGROUP" {
+			first = min(4, len(args))
+		}
+		at = first + 1 + slices.IndexFunc(args[first:], func(arg string) bool { return strings.EqualFold(arg, "BLOCK") })
+		return at % len(args), time.Millisecond
+	case strings.HasPrefix(name, "WAIT"):
+		return len(args) - 1, time.Millisecond
+	case strings.HasSuffix(name, "MPOP"):
+		return min(1, len(args)-1), time.Second
+	}
+	return len(args) - 1, time.Second
 }
 
 // MayWrite reports whether the request can change a key or publish.

@@ -8,9 +8,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/keyspace"
+	"github.com/redisatom/redisatom/internal/prelude"
 	"github.com/redisatom/redisatom/internal/text"
 )
 
@@ -22,16 +24,14 @@ type Guard struct {
 	glob     string // matches the prefix alone
 	database string
 
-	prelude string
-	digests map[string]string // of each script behind the prelude, by its own
+	scripts func() *prelude.Scripts
 }
 
 // New makes a guard for a server with these commands.
 func New(table command.Table, prefix string, db int) *Guard {
-	return &Guard{
-		table: table, rules: newRules(table), prefix: prefix, glob: keyspace.Escape(prefix),
-		database: strconv.Itoa(db), digests: map[string]string{},
-	}
+	g := &Guard{table: table, rules: newRules(table), prefix: prefix, glob: keyspace.Escape(prefix), database: strconv.Itoa(db)}
+	g.scripts = sync.OnceValue(func() *prelude.Scripts { return newScripts(g.rules, table) })
+	return g
 }
 
 // harmless lists the subcommands that touch nobody's data, which no script can call.

@@ -4,15 +4,7 @@ local __ra_pass, redis, server, _G, pcall, xpcall, coroutine, load, loadstring, 
   local database, glob, prefix = table.remove(ARGV), table.remove(ARGV), table.remove(ARGV)
   local refusal
 
-  -- The line of the script that called the function that calls this one.
-  local function caller_line()
-    for level = 4, 6 do
-      local _, at = pcall(error, '', level)
-      at = string.match(tostring(type(at) == 'table' and at.err or at), ':(%d+): ')
-      if at then return tonumber(at) end
-    end
-    return 1
-  end
+  SHARED
 
   local function refuse(line, reason)
     refusal = REFUSED .. 'at line ' .. line .. ' of the script, ' .. reason
@@ -90,8 +82,6 @@ local __ra_pass, redis, server, _G, pcall, xpcall, coroutine, load, loadstring, 
   local uncounted, counts_refusals = false, redis.REDIS_VERSION ~= nil
   local function count_failure() redis.pcall('SELECT', 'a failure that was caught') end
 
-  -- A call is made from a chunk of its own, so that an error names the script's line.
-  local at_line = {}
   local function checked(send)
     return function(...)
       local line, n, args = caller_line(), select('#', ...), {...}
@@ -103,11 +93,9 @@ local __ra_pass, redis, server, _G, pcall, xpcall, coroutine, load, loadstring, 
         local reason = checks and violation(name, checks, n, args)
         if reason then refuse(line, reason) end
       end
-      at_line[line] = at_line[line] or
-        loadstring(string.rep('\n', line - 1) .. 'return function(send, ...) return (send(...)) end', '@user_script')()
       uncounted = not formed or not counts_refusals
       local reply
-      if checks then reply = at_line[line](send, ...) else reply = at_line[line](send, 'no such command') end
+      if checks then reply = at_line(line)(send, ...) else reply = at_line(line)(send, 'no such command') end
       if uncounted and type(reply) == 'table' and reply.err and (not formed or begins(reply.err, '@')) then count_failure() end
       uncounted = false
       return reply
@@ -125,13 +113,6 @@ local __ra_pass, redis, server, _G, pcall, xpcall, coroutine, load, loadstring, 
 
   local function forbidden(name)
     return function() refuse(caller_line(), name .. ' leads to calls that cannot be checked') end
-  end
-
-  local function copy(original, changes)
-    for name, value in pairs(original) do
-      if changes[name] == nil then changes[name] = value end
-    end
-    return changes
   end
 
   local api = copy(redis, {call = checked(redis.call), pcall = checked(redis.pcall)})

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/redisatom/redisatom/internal/clock"
 	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/lua"
 	"github.com/redisatom/redisatom/internal/resp"
@@ -73,6 +74,11 @@ func (b *builder) unexplainedErrors() []string {
 	add := func(code string, n int) { counts[code] += n; total += n }
 	for code, n := range b.log.Errors {
 		add(code, n)
+	}
+	for _, step := range b.ev.Steps { // 6.2 counts the failure of a command that went as a script twice
+		if b.log.Server.Clock && !b.log.Features.Functions && len(step.Errors) == 1 && clock.Calls(b.log.Table, step.Name(), step.Args) {
+			add(step.Errors[0].Code, -1)
+		}
 	}
 	for _, step := range b.ev.Steps {
 		for _, raw := range resp.Reply(step.Reply).Errors() {

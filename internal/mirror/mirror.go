@@ -17,6 +17,7 @@ import (
 	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/resp"
+	"github.com/redisatom/redisatom/internal/runlog"
 	"github.com/redisatom/redisatom/probe"
 )
 
@@ -36,6 +37,9 @@ type Config struct {
 // Mirror is the copy.
 type Mirror struct {
 	Config
+	// Follow, if set, adds a line of MONITOR to the commands so far.
+	Follow func([]runlog.Command, runlog.Command) []runlog.Command
+
 	conn     *resp.Conn
 	selected int // the connection's database
 
@@ -57,7 +61,7 @@ type Mirror struct {
 // New mirrors the server at the other end of conn, which has database db selected.
 func New(conn *resp.Conn, db int) *Mirror {
 	m := &Mirror{conn: conn, selected: db}
-	conn.Aside = m.monitor.add
+	conn.Aside = m.addLine
 	m.restart(-1, 0)
 	return m
 }
@@ -74,6 +78,16 @@ func (m *Mirror) restart(writes, now int64) {
 	m.values, m.counts, m.checkpoint = probe.State{}, map[int]int{}, checkpoint{}
 	m.writes, m.due, m.now, m.since, m.looked = writes, 0, now, now, time.Now()
 	m.invalid = false
+}
+
+// Restart takes an empty server whose time may be another than at the last look.
+func (m *Mirror) Restart() error {
+	st := m.status(nil)
+	if len(m.values) == 0 {
+		m.writes = st.writes
+	}
+	m.now, m.since = st.Now, st.Now
+	return m.conn.Err()
 }
 
 // Conn is the control connection, for requests that touch no key. The caller receives every reply.

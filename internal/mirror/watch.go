@@ -21,17 +21,24 @@ type monitor struct {
 	followed int              // how many of them the copy has followed
 }
 
-func (m *monitor) add(frame resp.Reply) {
+func (m *Mirror) addLine(frame resp.Reply) {
 	_, rest, _ := strings.Cut(frame.Text(), " [")
 	origin, quoted, _ := strings.Cut(rest, `] "`)
 	number, client, _ := strings.Cut(origin, " ")
 	db, _ := strconv.Atoi(number)
 	_, port, _ := strings.Cut(client, ":") // a module's client has none
-	if args, err := resp.SplitArgs(`"` + quoted); err == nil {
-		m.commands = append(m.commands, runlog.Command{
-			DB: db, Name: command.Name(args), Args: args,
-			ByScript: client == "lua", ByModule: client != "lua" && (port == "" || port == "0"),
-		})
+	args, err := resp.SplitArgs(`"` + quoted)
+	if err != nil {
+		return
+	}
+	line := runlog.Command{
+		DB: db, Name: command.Name(args), Args: args,
+		ByScript: client == "lua", ByModule: client != "lua" && (port == "" || port == "0"),
+	}
+	if m.Follow != nil {
+		m.monitor.commands = m.Follow(m.monitor.commands, line)
+	} else {
+		m.monitor.commands = append(m.monitor.commands, line)
 	}
 }
 

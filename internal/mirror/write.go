@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -194,16 +195,23 @@ func (m *Mirror) Expire(name string) ([]probe.Change, error) {
 }
 
 // Age brings every deadline nearer by d, and has pending entries idle for that much longer. The copy must be current.
-func (m *Mirror) Age(d time.Duration) ([]probe.Change, error) {
+func (m *Mirror) Age(d time.Duration) ([]probe.Change, error) { return m.age(d, d, math.MaxInt64) }
+
+// Reach ends the TTLs that a clock has just reached, and has pending entries idle for longer. The copy must have been current.
+func (m *Mirror) Reach(now time.Time, idle time.Duration) ([]probe.Change, error) {
+	return m.age(0, idle, now.UnixMilli())
+}
+
+func (m *Mirror) age(ttls, idle time.Duration, until int64) ([]probe.Change, error) {
 	var names []string
 	for name, value := range m.values {
-		if v := keyspace.Of(value); v.Deadline() != 0 || len(v.Content().Delivered) > 0 {
+		if v := keyspace.Of(value); v.Deadline() != 0 && v.Deadline() <= until || len(v.Content().Delivered) > 0 {
 			names = append(names, name)
 		}
 	}
-	earlier := func(e keyspace.Expiry) int64 { return max(e.At-d.Milliseconds(), 1) }
+	earlier := func(e keyspace.Expiry) int64 { return max(e.At-ttls.Milliseconds(), 1) }
 	return m.change(names, nil, nil, func(name, key string, send func(...string)) {
-		keyspace.Of(m.values[name]).Delivering(-d).WriteDeliveries(key, send)
+		keyspace.Of(m.values[name]).Delivering(-idle).WriteDeliveries(key, send)
 		keyspace.Of(m.values[name]).WriteExpiries(key, "AT", earlier, send)
 	})
 }

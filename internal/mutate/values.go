@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/keyspace"
@@ -157,14 +158,9 @@ func (k keyFaults) waitsLong(u outcome.Use) bool {
 	if u.ByScript || u.Name == "XREADGROUP" || !k.Table.Blocks(u.Name, u.Args) {
 		return false
 	}
-	at, second := len(u.Args)-1, 1.0
-	if strings.HasSuffix(u.Name, "MPOP") {
-		at = 1
-	} else if u.Name == "XREAD" {
-		at, second = 1+slices.IndexFunc(u.Args, func(arg string) bool { return strings.EqualFold(arg, "BLOCK") }), 1000
-	}
+	at, unit := command.Timeout(u.Name, u.Args)
 	timeout, _ := strconv.ParseFloat(u.Args[at], 64)
-	return timeout == 0 || timeout > second
+	return timeout == 0 || timeout > float64(time.Second/unit) || k.healthy.Evidence.Server.Clock
 }
 
 // isRead reports whether any command's reply can depend on the key.

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/redisatom/redisatom/internal/clients"
+	"github.com/redisatom/redisatom/internal/clock"
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/mirror"
 	"github.com/redisatom/redisatom/internal/resp"
@@ -30,11 +31,13 @@ type Node struct {
 	Setup *Setup
 	Facts Facts
 	Stock clients.Stock
+	Clock *clock.Clock // or nil
 	host
 
-	router atomic.Pointer[tap.Router] // of the test that has it
-	spoilt bool
-	broken error // why the server was stopped
+	sleepers []sleeper
+	router   atomic.Pointer[tap.Router] // of the test that has it
+	spoilt   bool
+	broken   error // why the server was stopped
 }
 
 // host is what differs between a server of our own and a URL server.
@@ -179,6 +182,9 @@ func (n *Node) Revive() error {
 	n.Keys, n.broken = keys, nil
 	if n.Facts.Server.Shared {
 		return nil
+	}
+	if err := n.windClock(); err != nil {
+		return err
 	}
 	functions, rest := n.Setup.replay()
 	_ = keys.Conn().Run(functions...) // one that was queued in MULTI may have failed then too

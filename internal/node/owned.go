@@ -96,7 +96,11 @@ func (o *owned) Dial() (net.Conn, error) {
 }
 
 func (o *owned) Admit(c *tap.Conn, batch []*tap.Request) {
-	o.hideLeftovers(c, batch)
+	if o.node.Clock != nil { // which sends no digest that it has not seen
+		o.node.followClock(c, batch)
+	} else {
+		o.hideLeftovers(c, batch)
+	}
 	if o.locked() {
 		o.hideLock(c, batch)
 	}
@@ -150,7 +154,10 @@ func (o *owned) release(fit bool, restock func() error) error {
 // alive, and with no visitor that came past the tap.
 func (o *owned) clean(did setup) bool {
 	requests := [][]string{{"CLIENT", "KILL", "TYPE", "pubsub"}, {"ACL", "LOG", "RESET"}}
-	if !o.leftovers.keep(did.scripts, o.node.Facts.Features.Functions) {
+	if o.node.dropClock() {
+		clear(o.leftovers.sent)
+		requests = append(requests, []string{"SCRIPT", "FLUSH"})
+	} else if !o.leftovers.keep(did.scripts, o.node.Facts.Features.Functions) {
 		requests = append(requests, []string{"SCRIPT", "FLUSH"})
 	}
 	if did.functions != nil && o.node.Facts.Features.Functions {

@@ -8,13 +8,14 @@ import (
 	"github.com/redisatom/redisatom/internal/evidence"
 	"github.com/redisatom/redisatom/internal/outcome"
 	"github.com/redisatom/redisatom/internal/runlog"
+	"github.com/redisatom/redisatom/internal/status"
 	"github.com/redisatom/redisatom/probe"
 )
 
 // To lose the last writes in a failover is what Redis promises, and no harm by itself.
 
 // afterFailover finds a later write that stayed without an earlier one, and a loss that the caller took WAIT to rule out.
-func (t trial) afterFailover(loss *evidence.Loss) *Harm {
+func (t trial) afterFailover(loss *status.Loss) *Harm {
 	among := func(keys, others []string) []string {
 		return slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !slices.Contains(others, key) })
 	}
@@ -56,7 +57,7 @@ type tail struct {
 }
 
 func tailOf(o *outcome.Outcome) (t tail) {
-	loss := evidence.LossOf(o.Evidence)
+	loss := status.LossOf(o.Evidence)
 	if loss == nil {
 		return t
 	}

@@ -89,7 +89,7 @@ func (t trial) harms() (harms []Harm) {
 	} else if t.fault.Class == NoFault {
 		judge = t.refusalWithEffect
 	}
-	if loss := evidence.LossOf(t.Evidence); loss != nil {
+	if loss := status.LossOf(t.Evidence); loss != nil {
 		judge = func() *Harm { return t.afterFailover(loss) }
 	}
 	lost := t.lostTTL()

@@ -3,6 +3,7 @@ package resp
 import (
 	"errors"
 	"net"
+	"slices"
 	"time"
 )
 
@@ -11,6 +12,8 @@ import (
 type Conn struct {
 	// Aside receives the frames that answer no request: pushes and MONITOR lines.
 	Aside func(Reply)
+	// Substitute, if set, gives what is sent for each request.
+	Substitute func(args []string) []string
 
 	net    patientConn
 	reader *Reader
@@ -43,6 +46,9 @@ func NewConn(nc net.Conn, patience time.Duration) *Conn {
 
 // Send queues a request.
 func (c *Conn) Send(args ...string) {
+	if c.Substitute != nil {
+		args = c.Substitute(slices.Clone(args)) // so that they need not escape in the usual case
+	}
 	c.out = appendHead(c.out, '*', len(args))
 	for _, arg := range args {
 		c.out = appendHead(c.out, '$', len(arg))

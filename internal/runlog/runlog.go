@@ -14,6 +14,7 @@ import (
 // Log is all that was seen of one run. It still holds passwords.
 type Log struct {
 	Start, End time.Time
+	Clock      time.Time `json:",omitzero"` // at the start, if the server follows one
 	Server     probe.Server
 	Features   keyspace.Features
 	Table      command.Table `json:"-"`

@@ -101,7 +101,7 @@ func (r *run) scripts() (scripts []probe.Script) {
 				script.SHA1 = command.SHA(script.Source)
 			}
 		}
-		script.Prelude = r.shared && !st.forbidden && script.Source != ""
+		script.Prelude = (r.shared || r.HasClock()) && !st.forbidden && script.Source != ""
 		scripts = append(scripts, script)
 	}
 	return scripts

@@ -161,6 +161,9 @@ func (r *run) begin() (err error) {
 	}
 	r.resends.Table = n.Tap.Table
 	r.log.Server, r.log.Features, r.log.Table, r.log.Home = n.Facts.Server, n.Facts.Features, n.Tap.Table, n.Keys.Home
+	if r.log.Server.Clock = r.HasClock(); r.HasClock() {
+		r.log.Clock = r.Now()
+	}
 	r.log.Server.Replica, r.log.Server.Sentinel = r.config.Replica, r.config.Sentinel != ""
 	r.log.Prefix, r.log.Setup, r.log.Secrets = n.Keys.Prefix, n.Setup.Settings(), n.Secrets()
 	n.Outsiders().Listen()

@@ -15,6 +15,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redisatom/redisatom/internal/clients"
+	"github.com/redisatom/redisatom/internal/clock"
 	"github.com/redisatom/redisatom/internal/node"
 	"github.com/redisatom/redisatom/internal/server"
 	"github.com/redisatom/redisatom/internal/tap"
@@ -34,6 +35,7 @@ type Config struct {
 	Env                []string // for an image, as NAME=value
 	Client             func(*redis.Options)
 	Timeout            time.Duration
+	Clock              time.Time // at which it stands, or zero
 }
 
 // Runner is one test's hold on a server. It is safe for concurrent use.
@@ -44,8 +46,9 @@ type Runner struct {
 	config   Config
 	options  *redis.Options
 	topology topology.Topology
-	node     *node.Node // the topology's primary
-	reader   *node.Node // and its replica, once that has an address
+	node     *node.Node   // the topology's primary
+	reader   *node.Node   // and its replica, once that has an address
+	clock    *clock.Clock // the primary's, or nil
 	shared   bool
 	clients  *clients.Set
 
@@ -54,9 +57,10 @@ type Runner struct {
 	met     atomic.Bool // the server has been reached since it was handed out
 
 	// turn is held to send requests, and to use the node. It guards what follows.
-	turn   sync.Mutex
-	closed bool
-	ledger probe.State
+	turn         sync.Mutex
+	closed       bool
+	ledger       probe.State
+	checkpointed time.Time // by the clock
 
 	run        atomic.Pointer[run] // is changed only under the turn
 	late       lateWrites
@@ -67,8 +71,8 @@ type Runner struct {
 func Open(config Config) (*Runner, error) {
 	options := clients.Options(config.Client)
 	if config.URL != "" {
-		if config.Image != "" || config.Binary != "" || config.Cluster || config.Env != nil || config.Replica {
-			return nil, errors.New("URL cannot be combined with Image, Binary, Env, Cluster, Replica or Sentinel")
+		if config.Image != "" || config.Binary != "" || config.Cluster || config.Env != nil || config.Replica || !config.Clock.IsZero() {
+			return nil, errors.New("URL cannot be combined with Image, Binary, Env, Cluster, Replica, Sentinel or Clock")
 		}
 		n, err := node.Share(config.URL, config.Prefix, options.TLSConfig)
 		if err != nil {
@@ -77,8 +81,8 @@ func Open(config Config) (*Runner, error) {
 		config.Prefix = n.Keys.Prefix
 		return serve(n, config, options), nil
 	}
-	if config.Cluster && config.Replica {
-		return nil, errors.New("a cluster node cannot have a Replica or a Sentinel")
+	if config.Replica && (config.Cluster || !config.Clock.IsZero()) {
+		return nil, errors.New("a Replica or a Sentinel cannot be combined with Cluster or Clock")
 	}
 	if config.Cluster && options.DB != 0 {
 		return nil, fmt.Errorf("a cluster has only database 0, and ClientOptions selects %d", options.DB)
@@ -95,7 +99,7 @@ func Open(config Config) (*Runner, error) {
 	}
 	s := serve(n, config, options)
 	s.Notice = notice
-	if err := s.addReplica(); err != nil {
+	if err := errors.Join(s.addReplica(), s.addClock(config.Clock)); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
@@ -116,6 +120,25 @@ func serve(n *node.Node, config Config, options *redis.Options) *Runner {
 	}
 	n.Serve(router{s})
 	return s
+}
+
+func (s *Runner) addClock(start time.Time) (err error) {
+	if !s.config.Clock.IsZero() {
+		err = s.node.UseClock(start)
+		s.clock = s.node.Clock
+	}
+	return err
+}
+
+// HasClock reports whether the server follows one.
+func (s *Runner) HasClock() bool { return s.clock != nil }
+
+// Now is the time by the clock, if there is one.
+func (s *Runner) Now() time.Time {
+	if s.clock == nil {
+		return time.Now()
+	}
+	return s.clock.Now()
 }
 
 // Close gives the server back, or stops it. On a URL server it removes the
@@ -152,7 +175,7 @@ func (s *Runner) Fork(state probe.State) (*Runner, error) {
 		return nil, err
 	}
 	fork := serve(n, s.config, s.options)
-	if err = errors.Join(fork.addReplica(), fork.Put(state)); err == nil {
+	if err = errors.Join(fork.addReplica(), fork.addClock(s.Now()), fork.Put(state)); err == nil {
 		err = setUp()
 	}
 	if err != nil {

@@ -128,15 +128,24 @@ func stopped(why error) error { return fmt.Errorf("%w; Seed or Reset starts anot
 // Checkpoint returns the current state, and keeps it for Restore.
 func (s *Runner) Checkpoint() (state probe.State, err error) {
 	err = s.current("", func() ([]probe.Change, error) {
-		state = s.node.Keys.Checkpoint()
+		state, s.checkpointed = s.node.Keys.Checkpoint(), s.Now()
 		return nil, nil
 	})
 	return state, err
 }
 
 // Restore returns to the checkpoint, with overlay on it.
-func (s *Runner) Restore(overlay probe.State) error {
-	return s.exclusive("", func() ([]probe.Change, error) { return nil, s.node.Keys.Restore(overlay) })
+func (s *Runner) Restore(overlay probe.State) error { return s.RestoreLater(overlay, 0) }
+
+// RestoreLater is Restore with any clock set later than it was. overlay must hold each key that has a TTL.
+func (s *Runner) RestoreLater(overlay probe.State, d time.Duration) error {
+	return s.exclusive("", func() ([]probe.Change, error) {
+		if at := s.checkpointed.Add(d); s.clock != nil && !s.clock.Now().Equal(at) {
+			s.clock.Set(at)
+			s.node.Keys.Invalidate()
+		}
+		return nil, s.node.Keys.Restore(overlay)
+	})
 }
 
 // DropCheckpoint ends what Checkpoint began.

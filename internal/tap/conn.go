@@ -153,6 +153,9 @@ func (c *Conn) Send(batch ...*Request) {
 		if then := batch[i].Then; then != nil {
 			batch = slices.Insert(slices.Clone(batch), i+1, then)
 		}
+		if first := batch[i].First; first != nil {
+			batch = slices.Insert(slices.Clone(batch), i, first)
+		}
 	}
 	out, now := c.sendBuffer[:0], time.Now()
 	for _, req := range batch {

@@ -15,11 +15,11 @@ type Request struct {
 	Pipelined bool
 
 	// The Router may set these before Send.
-	Index      int                         // the Router's own number for it
-	Substitute []string                    // is sent in place of Args
-	Rewrite    func(resp.Reply) resp.Reply // gives what is delivered in place of the reply
-	Lose       func(resp.Reply) bool       // drops this reply, and all behind it
-	Then       *Request                    // is sent right behind it
+	Index       int                         // the Router's own number for it
+	Substitute  []string                    // is sent in place of Args
+	Rewrite     func(resp.Reply) resp.Reply // gives what is delivered in place of the reply
+	Lose        func(resp.Reply) bool       // drops this reply, and all behind it
+	First, Then *Request                    // are sent right before it and behind it
 
 	Refused bool // by Refuse
 

@@ -7,11 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/redisatom/redisatom/internal/clock"
 	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/internal/inject"
 	"github.com/redisatom/redisatom/internal/keyspace"
@@ -24,9 +26,10 @@ import (
 type Topology struct {
 	Primary *node.Node
 
-	replica *replica
-	undo    [][]string     // the earliest event is undone last
-	denied  []inject.Fault // the denials that are in force
+	replica  *replica
+	fraction time.Duration  // by which the clock is behind
+	undo     [][]string     // the earliest event is undone last
+	denied   []inject.Fault // the denials that are in force
 }
 
 // Rejects says why a fault cannot happen here, or is empty.
@@ -38,6 +41,8 @@ func (t *Topology) Rejects(f inject.Fault) (reason string) {
 		return f.Invalid
 	case f.NeedsReplica() && t.replica == nil:
 		return "the fixture has no replica: give New the option fixture.Replica()"
+	case f.Kind == inject.DenyCommand && t.Primary.Clock != nil:
+		return "with fixture.Clock the server runs other commands than those that were sent, so ACL cannot deny them"
 	case f.ChangesServer() && t.Primary.Facts.Server.Shared:
 		return "it would change a URL server for everybody"
 	case f.Kind == inject.Write && t.holdsConnection(f.Args):
@@ -172,10 +177,18 @@ func (t *Topology) Heal() error {
 	return errors.Join(t.promote(), t.Primary.Keys.Conn().Run(undo...))
 }
 
-// Advance lets d pass for every TTL.
+// Advance lets d pass for every TTL and pending entry, and for the clock if there is one.
 func (t *Topology) Advance(d time.Duration) ([]probe.Change, error) {
 	if d < 0 {
 		return nil, fmt.Errorf("time cannot go back, and %v is negative", d)
 	}
-	return t.Primary.Keys.Age(d)
+	n := t.Primary
+	if n.Clock == nil {
+		return n.Keys.Age(d)
+	}
+	// The rest of a millisecond is kept for the next call.
+	d, t.fraction = (d + t.fraction).Truncate(time.Millisecond), (d+t.fraction)%time.Millisecond
+	n.Clock.Set(n.Clock.Now().Add(d))
+	changes, err := n.Keys.Reach(n.Clock.Now(), min(d, math.MaxInt64/clock.Stretch)*clock.Stretch)
+	return changes, errors.Join(err, n.TimeOut())
 }

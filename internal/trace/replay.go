@@ -43,6 +43,9 @@ func Replay(spare *node.Node, log *runlog.Log, ev *probe.Evidence, last int) (co
 	}
 	p.conn = resp.NewConn(nc, 10*time.Second)
 	defer p.conn.Close()
+	if spare.Clock != nil {
+		p.conn.Substitute = spare.Clock.Own
+	}
 	copies = map[int]runlog.Copy{}
 	for i, step := range ev.Steps[:last+1] {
 		if err := p.intervene(i); err != nil {
@@ -70,6 +73,11 @@ func Replay(spare *node.Node, log *runlog.Log, ev *probe.Evidence, last int) (co
 
 // prepare gives the spare server the run's keys, functions and settings.
 func (p *replay) prepare() error {
+	if p.log.Server.Clock {
+		if err := p.spare.UseClock(p.log.Clock); err != nil {
+			return err
+		}
+	}
 	state := p.log.Before
 	if !slices.ContainsFunc(p.log.Commands, p.readsUnnamedKeys) {
 		state = probe.State{}

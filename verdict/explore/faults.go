@@ -58,6 +58,9 @@ func (s *faultSearch) search(x *exploration) error {
 	if err := x.cannotTry(Denials|OutOfMemory, "that would change a URL server for everybody"); err != nil && first.Shared() {
 		return err
 	}
+	if err := x.cannotTry(Denials, "with a clock the server runs other commands than were sent"); err != nil && first.HasClock() {
+		return err
+	}
 	if err := s.learn(first); err != nil {
 		return err
 	}
@@ -130,6 +133,8 @@ func (s *faultSearch) chooseClasses() []iter.Seq[mutate.Case] {
 		switch {
 		case s.classes&optional.class == 0:
 			unasked = append(unasked, optional.name)
+		case s.labs[0].HasClock() && optional.class == Denials:
+			s.leaveOut("ACL denials, since with a clock the server runs other commands than were sent")
 		case shared && optional.class&(Denials|OutOfMemory) != 0:
 			s.leaveOut("%s, which would change a URL server for everybody", optional.name)
 		default:

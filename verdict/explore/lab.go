@@ -35,6 +35,7 @@ type lab struct {
 	ownClient  bool                            // an operation has used a client that only reaches this server
 	started    time.Time                       // when the run in hand was prepared
 	table      command.Table                   // of its server, once it has run something
+	later      time.Duration                   // than the checkpoint, by the clock, when runs start
 }
 
 func newLab(c *config, h *harness.Harness) (*lab, error) {
@@ -68,7 +69,7 @@ func (l *lab) prepare(overlay probe.State) error {
 	l.started, l.faulted = time.Now(), len(overlay) > 0
 	state := maps.Clone(l.perishable)
 	maps.Copy(state, overlay)
-	if err := l.Restore(state); err != nil {
+	if err := l.RestoreLater(state, l.later); err != nil {
 		return fmt.Errorf("restore the state: %w", err)
 	}
 	for _, setup := range l.setup {

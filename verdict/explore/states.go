@@ -30,7 +30,8 @@ type state struct {
 	changes probe.State // from the fixture's state
 	// authors holds, for each changed key, the operations that have changed it since it was last absent.
 	authors map[string]string
-	unruled bool // a rule broke on the way here, and that is accepted
+	later   time.Duration // by the fixture's clock, if it has one
+	unruled bool          // a rule broke on the way here, and that is accepted
 	taken   time.Time
 	marks   []string // the calls of Step on the way, which stand for what changed outside Redis
 	novel   bool     // its last operation took a path that none had before
@@ -232,6 +233,9 @@ func (st *state) then(e event, l *lab) *state {
 		history: append(slices.Clip(st.history), e), changes: probe.State{}, authors: map[string]string{},
 		unruled: st.unruled, taken: time.Now(), marks: slices.Clone(st.marks),
 	}
+	if next.later = st.later; l.HasClock() {
+		next.later += e.wait
+	}
 	for key, value := range l.Drift() {
 		if start := l.origin[key]; value.Equal(start) && len(keyspace.Of(value).Content().Delivered) == 0 {
 			continue
@@ -255,7 +259,7 @@ func (st *state) then(e event, l *lab) *state {
 // describe gives some of a state's changes as a text that is the same in every run. Tokens and
 // times cannot be compared, so a key that may hold any is also known by the operations that wrote it.
 func (st *state) describe(wanted func(key string) bool) string {
-	var all []string
+	all := []string{st.later.String()}
 	for key, value := range st.changes {
 		if !wanted(key) {
 			continue
@@ -319,7 +323,7 @@ func (l *lab) at(st *state) *lab {
 		}
 		return there
 	}
-	there.checkpoint = maps.Clone(l.checkpoint)
+	there.checkpoint, there.later = maps.Clone(l.checkpoint), st.later
 	for key, value := range st.changes {
 		value = keyspace.As[probe.Value](keyspace.Of(value).Delivering(time.Since(st.taken)))
 		if there.checkpoint[key], there.perishable[key] = value, value; !value.Exists() {

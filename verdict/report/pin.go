@@ -94,6 +94,9 @@ func describeConfig(s probe.Server) []string {
 	if s.Sentinel {
 		config = append(config, "a Sentinel")
 	}
+	if s.Clock {
+		config = append(config, "the fixture's clock")
+	}
 	if s.Shared {
 		config = append(config, "given by URL")
 	}

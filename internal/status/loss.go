@@ -1,10 +1,9 @@
-package evidence
+package status
 
 import (
 	"slices"
 	"strings"
 
-	"github.com/redisatom/redisatom/internal/status"
 	"github.com/redisatom/redisatom/probe"
 )
 
@@ -45,11 +44,11 @@ func LossOf(ev *probe.Evidence) *Loss {
 }
 
 func writtenBy(step probe.Step) (keys []string) {
-	if step.Script == "" && step.Write && status.Ran(step) && !status.Idle(step) && len(step.Errors) == 0 {
+	if step.Script == "" && step.Write && Ran(step) && !Idle(step) && len(step.Errors) == 0 {
 		return step.Keys
 	}
 	for _, call := range step.Calls {
-		if call.Write && status.Made(call) {
+		if call.Write && Made(call) {
 			keys = append(keys, call.Keys...)
 		}
 	}
