@@ -1,6 +1,6 @@
 // Package clock has a server follow a clock that stands still until it is set.
 //
-// All of the arithmetic is in one Lua prelude. Scripts run behind it, and any
+// All of the arithmetic is in one Lua prelude. Scripts and functions run behind it, and any
 // other command that tells or takes a time is sent as a script that calls it.
 package clock
 
@@ -10,16 +10,37 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redisatom/redisatom/internal/command"
+	"github.com/redisatom/redisatom/internal/lua"
 	"github.com/redisatom/redisatom/internal/prelude"
 	"github.com/redisatom/redisatom/internal/resp"
 )
 
-//go:embed prelude.lua
-var source string
+var (
+	//go:embed api.lua
+	api string
+	//go:embed script.lua
+	script string
+	//go:embed library.lua
+	library string
+)
+
+type preludes struct {
+	script, library string
+	caller          string // the whole script that calls one command
+}
+
+var lines = sync.OnceValue(func() preludes {
+	body := prelude.Line(api,
+		"STRETCH", strconv.Itoa(Stretch), "MARK", strconv.Quote(mark), "REFUSED", strconv.Quote(refused), "REASON", strconv.Quote(reason))
+	p := preludes{script: prelude.Line(script, "API", body), library: prelude.Line(library, "API", body)}
+	p.caller = lua.WithPrelude("return redis.pcall(unpack(ARGV))", p.script)
+	return p
+})
 
 // Stretch is how many of the server's milliseconds stand for one of the clock's, in a key's deadline and in an idle time.
 const Stretch = 1000
@@ -38,18 +59,16 @@ const (
 
 // Clock is safe for concurrent use only in Now.
 type Clock struct {
-	table   command.Table
-	now     atomic.Int64 // in Unix milliseconds
-	scripts *prelude.Scripts
-	caller  string // the script that calls one command
-	seen    monitor
+	table     command.Table
+	now       atomic.Int64 // in Unix milliseconds
+	scripts   *prelude.Scripts
+	libraries map[string]string // each text as it was written, by what was sent
+	seen      monitor
 }
 
 // New makes a clock for a server with these commands.
 func New(start time.Time, table command.Table) *Clock {
-	c := &Clock{table: table, seen: newMonitor(), scripts: prelude.New(source,
-		"STRETCH", strconv.Itoa(Stretch), "MARK", strconv.Quote(mark), "REFUSED", strconv.Quote(refused), "REASON", strconv.Quote(reason))}
-	c.caller = c.scripts.Wrap("return redis.pcall(unpack(ARGV))")
+	c := &Clock{table: table, seen: newMonitor(), scripts: prelude.New(lines().script), libraries: map[string]string{}}
 	c.Set(start)
 	return c
 }
@@ -64,8 +83,8 @@ func (c *Clock) Set(to time.Time) { c.now.Store(to.UnixMilli()) }
 func (c *Clock) Refuses(name string, args []string) string {
 	withSub := name + " " + command.Upper(args, 1)
 	switch {
-	case strings.HasPrefix(name, "FCALL"):
-		return "a function" + reason + ": test its code as a script"
+	case withSub == "FUNCTION RESTORE":
+		return withSub + reason + ": use FUNCTION LOAD"
 	case strings.Contains(refused, " "+withSub+","):
 		return withSub + reason
 	case name == "XREADGROUP" && command.Operand{Index: 4, Keyword: "CLAIM"}.Find(args) != nil:
@@ -80,7 +99,15 @@ func (c *Clock) Refuses(name string, args []string) string {
 func (c *Clock) Substitute(name string, args []string) []string {
 	now := strconv.FormatInt(c.now.Load(), 10)
 	if Calls(c.table, name, args) {
-		return slices.Concat([]string{"EVAL", c.caller, "0"}, args, []string{now})
+		return slices.Concat([]string{"EVAL", lines().caller, "0"}, args, []string{now})
+	}
+	switch last := len(args) - 1; {
+	case strings.HasPrefix(name, "FCALL") && command.CountsItsKeys(args):
+		return append(slices.Clip(args), now)
+	case name == "FUNCTION" && command.Upper(args, 1) == "LOAD" && last > 1:
+		sent := lua.WithPrelude(args[last], lines().library)
+		c.libraries[sent] = args[last]
+		return append(args[:last:last], sent)
 	}
 	return c.scripts.Substitute(name, args, now)
 }
@@ -105,8 +132,15 @@ func (c *Clock) Own(args []string) []string {
 	return args
 }
 
-// Restorer returns what gives a reply the digests of the user's own scripts.
-func (c *Clock) Restorer() func(resp.Reply) resp.Reply { return c.scripts.Restorer() }
+// Restorer returns what gives a reply the digests and the libraries that the user wrote.
+func (c *Clock) Restorer() func(resp.Reply) resp.Reply {
+	var pairs []string
+	for sent, written := range c.libraries {
+		pairs = append(pairs, string(resp.Bulk(sent)), string(resp.Bulk(written)))
+	}
+	digests, libraries := c.scripts.Restorer(), strings.NewReplacer(pairs...)
+	return func(reply resp.Reply) resp.Reply { return digests(resp.Reply(libraries.Replace(string(reply)))) }
+}
 
 // Postpone gives a blocking request a timeout that the server never reaches, and says when the
 // real one ends. It returns nil for a request with none, or with one that the server will refuse.

@@ -39,7 +39,7 @@ func (c *Clock) Follow(commands []runlog.Command, line runlog.Command) []runlog.
 	m.name = ""
 	switch {
 	case !line.ByScript:
-		m.hiding = len(line.Args) > 1 && line.Args[1] == c.caller
+		m.hiding = len(line.Args) > 1 && line.Args[1] == lines().caller
 		if written := m.written[m.hash(line.Args)]; written != nil {
 			line.Args = written
 		}

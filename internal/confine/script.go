@@ -41,5 +41,5 @@ func (g *Guard) Substitute(name string, args []string) []string {
 func (g *Guard) Restorer() func(resp.Reply) resp.Reply { return g.scripts().Restorer() }
 
 func newScripts(r rules, table command.Table) *prelude.Scripts {
-	return prelude.New(checks, "RULES", strconv.Quote(r.forPrelude(table)), "REFUSED", strconv.Quote(Refused))
+	return prelude.New(prelude.Line(checks, "RULES", strconv.Quote(r.forPrelude(table)), "REFUSED", strconv.Quote(Refused)))
 }

@@ -54,7 +54,7 @@ func (n *Node) followClock(c *tap.Conn, batch []*tap.Request) {
 		if req.Substitute != nil {
 			n.Clock.Sent(req.Substitute, req.Args)
 		}
-		if req.Substitute != nil && !clock.Calls(n.Tap.Table, req.Name, req.Args) || req.Name == "EXEC" {
+		if req.Substitute != nil && !clock.Calls(n.Tap.Table, req.Name, req.Args) || req.Name == "EXEC" || req.Name == "FUNCTION" {
 			req.Rewrite = n.Clock.Restorer()
 		}
 	}

@@ -224,7 +224,11 @@ func (n *Node) Libraries() map[string]string {
 	if !n.Facts.Features.Functions || n.Facts.Server.Shared {
 		return sources
 	}
-	for library := range n.Keys.Conn().Do("FUNCTION", "LIST", "WITHCODE").All() {
+	libraries := n.Keys.Conn().Do("FUNCTION", "LIST", "WITHCODE")
+	if n.Clock != nil {
+		libraries = n.Clock.Restorer()(libraries)
+	}
+	for library := range libraries.All() {
 		for function := range library.Field("functions").All() {
 			sources[strings.ToLower(function.Field("name").Text())] = library.Field("library_code").Text()
 		}

@@ -22,14 +22,13 @@ type Scripts struct {
 	digests map[string]string // of each script behind the prelude, by its own
 }
 
-// New takes a prelude, and pairs of a word in it and the Lua that takes its place.
-func New(source string, pairs ...string) *Scripts {
-	line := strings.NewReplacer(append(pairs, "SHARED", lua.OneLine(shared))...).Replace(lua.OneLine(source))
-	return &Scripts{line, map[string]string{}}
+// Line makes a prelude one line. It takes pairs of a word in it and the Lua that takes its place.
+func Line(source string, pairs ...string) string {
+	return strings.NewReplacer(append(pairs, "SHARED", lua.OneLine(shared))...).Replace(lua.OneLine(source))
 }
 
-// Wrap puts the prelude before a script.
-func (s *Scripts) Wrap(source string) string { return lua.WithPrelude(source, s.line) }
+// New takes a prelude from Line.
+func New(line string) *Scripts { return &Scripts{line, map[string]string{}} }
 
 // Substitute returns what is sent for a request that holds or names a script, and nil for any other. A call
 // gets last as its last arguments, for the prelude to take, so a server caches one copy of a script.
@@ -43,7 +42,7 @@ func (s *Scripts) Substitute(name string, args []string, last ...string) []strin
 	args = slices.Clone(args)
 	if textAt > 0 {
 		digest := command.SHA(args[textAt])
-		args[textAt] = s.Wrap(args[textAt])
+		args[textAt] = lua.WithPrelude(args[textAt], s.line)
 		s.digests[digest] = command.SHA(args[textAt])
 	}
 	for i := from; i < to; i++ {

@@ -10,9 +10,9 @@ end
 
 -- A call is made from a chunk of its own, so that an error names the script's line.
 local chunks = {}
-local function at_line(line)
+local function at_line(line, name)
   chunks[line] = chunks[line] or
-    loadstring(string.rep('\n', line - 1) .. 'return function(send, ...) return (send(...)) end', '@user_script')()
+    loadstring(string.rep('\n', line - 1) .. 'return function(send, ...) return (send(...)) end', name or '@user_script')()
   return chunks[line]
 end
 

@@ -26,7 +26,7 @@ const (
 // arguments and by REDIS_ARGS, which redis-stack takes in their place.
 // The lines of the configuration are ours, and hold no single quote.
 const serve = `(dir=%s; mkdir -m 777 $dir && printf '%%s\n' '%s' >$dir/conf && ` +
-	`printf '%%s\n' '%s' >$dir/` + nodesFile + ` && chmod 666 $dir/` + nodesFile + ` && ` +
+	`(umask 0; printf '%%s\n' '%s' >$dir/` + nodesFile + `) && ` +
 	`REDIS_ARGS="$REDIS_ARGS --include $dir/conf" "$@" --include $dir/conf >$dir/log 2>&1; ` +
 	`set -f; set -- $(tail -c %d $dir/log); rm -rf $dir; printf '%%s\n' "%d $*") </dev/null &`
 

@@ -1,6 +1,5 @@
--- Takes the place of the ways to the server, and has each command that tells or takes a time follow the clock.
--- The script's own text follows on the same line.
-local __ra_pass, redis, server, _G = (function(real, now)
+-- Gives what takes the place of the ways to the server, so that each command that tells or takes a time follows the clock.
+function(real, now, chunk)
   -- A deadline is stored too far ahead for the server to reach. A key's is also stretched,
   -- so that it can be worked out from PTTL, whenever exactly that ran. A field's must stay below 2^46.
   local far, stretch, helpers = 1e13, STRETCH, 0
@@ -155,7 +154,7 @@ local __ra_pass, redis, server, _G = (function(real, now)
         note(upper(a[1]), {...})
         n = #a
       end
-      local reply = at_line(line)(send, unpack(a, 1, n))
+      local reply = at_line(line, chunk)(send, unpack(a, 1, n))
       if after[name] and not (type(reply) == 'table' and reply.err) then
         reply = after[name](a, reply)
         if helpers > 0 then note('-', {}) end
@@ -168,4 +167,4 @@ local __ra_pass, redis, server, _G = (function(real, now)
   local g = copy(_G, {redis = api, server = rawget(_G, 'server') and api})
   g._G = g
   return function(...) return ... end, api, g.server, g
-end)(redis, tonumber(table.remove(ARGV)));
+end
