@@ -14,26 +14,32 @@ type outage struct {
 	op    int
 	first []string // the request with which they begin
 	left  int      // how many more it stops
+	exact bool     // that is what its client will send
 }
 
 // mostResends bounds an outage for a client whose retries are not known.
 const mostResends = 10
 
 func (w *wire) beginOutage(st *step) {
-	left := mostResends
+	o := &outage{op: st.Op, first: w.batch[0].Args, left: mostResends}
 	if pool := w.clients.At(w.conn.Port); pool != nil {
-		left = pool.Options().MaxRetries
+		o.left, o.exact = pool.Options().MaxRetries, true
 	}
-	w.faults.outage = &outage{op: st.Op, first: w.batch[0].Args, left: left}
+	w.faults.outage = o
 }
 
-// inOutage reports whether a request begins such a resend. Any other ends the outage.
+// inOutage reports whether a request begins such a resend. Any other gets through, and may be
+// another goroutine's. It ends the outage only for a client whose retries are not known.
 func (w *wire) inOutage(st *step) bool {
 	o := w.faults.outage
 	if o == nil || st.Op != o.op || st.Handshake || st.Request.Request != w.batch[0] {
 		return false
 	}
-	if o.left--; o.left < 0 || !slices.Equal(st.Args, o.first) {
+	isResend := slices.Equal(st.Args, o.first)
+	if !isResend && o.exact {
+		return false
+	}
+	if o.left--; o.left < 0 || !isResend {
 		w.faults.outage = nil
 	}
 	return w.faults.outage != nil

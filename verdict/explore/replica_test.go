@@ -19,14 +19,14 @@ import (
 var errUnconfirmed = errors.New("no replica has the write")
 
 // confirmed sends a write and WAIT on one connection, and fails unless the replica has it.
-func confirmed(ctx context.Context, rdb *redis.Client, args ...any) (*redis.Cmd, error) {
+func confirmed(ctx context.Context, rdb *redis.Client, args ...any) error {
 	p := rdb.Pipeline()
 	write, count := p.Do(ctx, args...), p.Do(ctx, "WAIT", 1, 5000)
 	_, _ = p.Exec(ctx) // each command has its own error
 	if n, err := count.Int(); err != nil || n < 1 {
-		return write, errors.Join(errUnconfirmed, err)
+		return errors.Join(errUnconfirmed, err)
 	}
-	return write, write.Err()
+	return write.Err()
 }
 
 func TestAFailoverFindsHolesAndAWAITThatProtectsNothing(t *testing.T) {
@@ -65,8 +65,7 @@ func TestAFailoverFindsHolesAndAWAITThatProtectsNothing(t *testing.T) {
 		assert.Contains(t, subtests(elsewhere), "failover/2-WAIT")
 
 		assert.Empty(t, explored(func(ctx context.Context, rdb *redis.Client) (any, error) {
-			_, err := confirmed(ctx, rdb, "SET", "a", 1)
-			return nil, err
+			return nil, confirmed(ctx, rdb, "SET", "a", 1)
 		}).Findings)
 	})
 }
@@ -87,7 +86,7 @@ func TestALagFindsAReadOfOnesOwnWriteFromTheReplica(t *testing.T) {
 		login := func(waits bool) fixture.Op {
 			return func(ctx context.Context, rdb *redis.Client) (_ any, err error) {
 				if waits {
-					_, err = confirmed(ctx, rdb, "SET", "token", "t")
+					err = confirmed(ctx, rdb, "SET", "token", "t")
 				} else {
 					err = rdb.Set(ctx, "token", "t", 0).Err()
 				}
@@ -109,7 +108,7 @@ func TestAFailoverInARaceFindsTwoHoldersOfOneLock(t *testing.T) {
 		return func(ctx context.Context, rdb *redis.Client) (_ any, err error) {
 			take := []any{"EVAL", "redis.call('SET', KEYS[1], ARGV[1], 'NX') return redis.call('GET', KEYS[1]) == ARGV[1]", 1, "leader", rand.Text()}
 			if waits {
-				_, err = confirmed(ctx, rdb, take...)
+				err = confirmed(ctx, rdb, take...)
 			} else {
 				err = rdb.Do(ctx, take...).Err()
 			}

@@ -1,6 +1,7 @@
 package explore_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -323,4 +324,17 @@ local old = redis.call('ZRANGE', KEYS[1], '-inf', 1000, 'BYSCORE')
 if #old > 0 then redis.call('ZREM', KEYS[1], unpack(old)) end return 1`, "archive")
 	report := faultsOf(t, fixture.New(t), archive, explore.Include(explore.LargeCollections))
 	assert.Equal(t, []string{"partial/line-3/too-many-results-unpack/archive"}, wholeIDs(report))
+}
+
+func TestTwoGoroutinesGiveTheSameFindingsWhicheverComesFirst(t *testing.T) {
+	op := func(ctx context.Context, rdb *redis.Client) (any, error) {
+		counted := make(chan error, 1)
+		go func() { counted <- rdb.Incr(ctx, "a").Err() }()
+		return nil, cmp.Or(rdb.Set(ctx, "b", 1, 0).Err(), <-counted)
+	}
+	fx := fixture.New(t)
+	for range 50 {
+		require.ElementsMatch(t, []string{"applied-twice/INCR-a/a", "partial/between-requests/a", "partial/between-requests/b"},
+			wholeIDs(faultsOf(t, fx, op, allPrivate)))
+	}
 }
