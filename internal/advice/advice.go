@@ -109,7 +109,8 @@ func Recover(steps []probe.Step, otherwise string) string {
 
 // What to do about the harms that take a replica.
 const (
-	Hole  = "Send writes that belong together as one script or MULTI block: a failover loses such a block whole or not at all."
-	Wait  = "Send WAIT on the connection that wrote, as in the same pipeline, and treat a count that is too low as a failure."
-	Stale = "Read this from the primary, or send WAIT after the write and check its count."
+	Hole     = "Send writes that belong together as one script or MULTI block: a failover loses such a block whole or not at all."
+	Wait     = "Send WAIT on the connection that wrote, as in the same pipeline, and treat a count that is too low as a failure."
+	Failover = "Before acting on a write, such as a lock, confirm it with WAIT on the same connection, and check the count."
+	Stale    = "Read this from the primary, or send WAIT after the write and check its count."
 )

@@ -10,13 +10,14 @@ function(real, now, chunk)
   -- What does not parse goes through as it is, so that the error is the server's.
   local function whole(arg)
     local n = type(arg) == 'number' and arg or (arg == '0' or string.match(arg or '', '^%-?[1-9]%d*$')) and tonumber(arg)
-    return n and n == math.floor(n) and math.abs(n) < 5e12 * 1000 and n
+    return n and n == math.floor(n) and math.abs(n) < 2 ^ 63 and n
   end
 
   local units = {EX = 1000, PX = 1, EXAT = 1000, PXAT = 1}
   local function stored(arg, form, scale, least)
     local n = whole(arg)
-    if not n or n < least or math.abs(n * units[form]) >= 5e15 then return nil end
+    if not n or n < least or math.abs(n * units[form]) >= 2 ^ 63 then return nil end
+    if n * units[form] >= 5e15 then error('a TTL of over 150,000 years' .. REASON, 0) end
     local at = n * units[form] + (#form == 2 and now or 0)
     return at <= now and '1' or digits(far + scale * at)
   end
@@ -45,20 +46,24 @@ function(real, now, chunk)
     end
   end
 
-  local function options(a, first, scale)
+  -- width is how many arguments each field takes.
+  local function options(a, first, width)
     local i, form = first, nil
-    while i < #a and upper(a[i]) ~= 'FIELDS' do
+    while i < #a do
       local word = upper(a[i])
-      local at = units[word] and (form or word) == word and stored(a[i + 1], word, scale, scale == 1 and 0 or 1)
-      if at then a[i], a[i + 1], form = 'PXAT', at, word end
+      form = form or units[word] and word
+      local at = form == word and stored(a[i + 1], word, width and 1 or stretch, width and 0 or 1)
+      if at then a[i], a[i + 1] = 'PXAT', at end
+      if width and word == 'FIELDS' then i = i + 1 + width * math.max(whole(a[i + 1]) or 0, 0) end
       i = i + ((units[word] or string.sub(word, 1, 2) == 'IF') and 2 or 1)
     end
   end
-  function before.SET(a) options(a, 4, stretch) end
-  function before.GETEX(a) options(a, 3, stretch) end
-  function before.MSETEX(a) options(a, 3 + 2 * math.max(whole(a[2]) or 0, 0), stretch) end
-  function before.HSETEX(a) options(a, 3, 1) end
-  before.HGETEX = before.HSETEX
+  function before.SET(a) options(a, 4) end
+  function before.GETEX(a) options(a, 3) end
+  function before.INCREX(a) options(a, 3) end
+  function before.MSETEX(a) options(a, 3 + 2 * math.max(whole(a[2]) or 0, 0)) end
+  function before.HSETEX(a) options(a, 3, 2) end
+  function before.HGETEX(a) options(a, 3, 1) end
 
   for name, form in pairs({SETEX = 'EX', PSETEX = 'PX'}) do
     before[name] = function(a)

@@ -49,7 +49,7 @@ const Stretch = 1000
 var timed = strings.Fields(`TIME EXPIRE PEXPIRE EXPIREAT PEXPIREAT TTL PTTL EXPIRETIME PEXPIRETIME SETEX PSETEX RESTORE
 	HEXPIRE HPEXPIRE HEXPIREAT HPEXPIREAT HTTL HPTTL HEXPIRETIME HPEXPIRETIME XCLAIM XAUTOCLAIM XPENDING`)
 
-var withOptions = strings.Fields("SET GETEX MSETEX HSETEX HGETEX")
+var withOptions = strings.Fields("SET GETEX INCREX MSETEX HSETEX HGETEX")
 
 // refused lists what would show the server's own time.
 const (
@@ -151,7 +151,7 @@ func (c *Clock) Postpone(name string, args []string) (substitute []string, ends 
 	}
 	n, err := strconv.ParseFloat(args[at], 64)
 	const never = 30 * 365 * 24 * time.Hour
-	if err != nil || !(n > 0 && n < float64(never/unit)) {
+	if err != nil || unit == time.Millisecond && strings.Trim(args[at], "0123456789") != "" || !(n > 0 && n < float64(never/unit)) {
 		return nil, ends
 	}
 	substitute = slices.Clone(args)

@@ -2,9 +2,9 @@ package mutate
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/redisatom/redisatom/internal/inject"
+	"github.com/redisatom/redisatom/internal/status"
 )
 
 // Failovers has the replica take over before each request, and when the operation has returned.
@@ -17,7 +17,7 @@ func (p *Plan) Failovers(yield func(Case) bool) {
 			words := "the replica takes over before " + at.String()
 			cases = append(cases, Case{Name: "failover/" + at.name(), Words: words, at: at, fault: inject.Fault{Kind: inject.Failover}})
 		}
-		if !at.probe().Queued && strings.HasPrefix(at.Name, "WAIT") {
+		if status.MayTimeOut(at.probe()) {
 			cases = append(cases, Case{
 				Name: "failover/" + at.name() + "-times-out", Words: at.String() + " times out, and then the replica takes over",
 				at: at, fault: inject.Fault{Kind: inject.Lag}, then: []inject.Fault{atEnd},

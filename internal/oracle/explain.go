@@ -11,6 +11,7 @@ import (
 	"github.com/redisatom/redisatom/internal/outcome"
 	"github.com/redisatom/redisatom/internal/runlog"
 	"github.com/redisatom/redisatom/internal/search"
+	"github.com/redisatom/redisatom/internal/status"
 	"github.com/redisatom/redisatom/internal/text"
 	"github.com/redisatom/redisatom/probe"
 )
@@ -35,7 +36,9 @@ func (j Races) raced(o *outcome.Outcome, candidates []candidate) *Harm {
 			h.Name = name
 		}
 	}
-	if byFault := j.faultInRace(o, h); byFault != nil {
+	if status.LossOf(o.Evidence) != nil {
+		h.Fix = advice.Failover
+	} else if byFault := j.faultInRace(o, h); byFault != nil {
 		h = byFault
 	}
 	h.Reason = fmt.Sprintf("no serial order ends like this: %s, as after the order %s",

@@ -3,6 +3,7 @@ package oracle
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/redisatom/redisatom/internal/advice"
 	"github.com/redisatom/redisatom/internal/evidence"
@@ -52,11 +53,17 @@ func (t trial) staleRead(h *Harm) {
 
 // tail is what a failover has merely cut off the end of a race.
 type tail struct {
-	ops  []int    // that lost a write, and then did no more work
+	ops  []int    // that lost a write and then did no more work, or gave up when WAIT timed out
 	keys []string // that only those had changed
 }
 
 func tailOf(o *outcome.Outcome) (t tail) {
+	for _, step := range o.Evidence.Steps {
+		timedOut := status.MayTimeOut(step) && strings.HasSuffix(string(step.Outcome), ":0\r\n")
+		if r := o.Results[step.Op]; timedOut && (r.Failed() || refusing(r)) {
+			t.ops = append(t.ops, step.Op)
+		}
+	}
 	loss := status.LossOf(o.Evidence)
 	if loss == nil {
 		return t

@@ -96,10 +96,10 @@ func (r *run) isOrphan(c *tap.Conn) bool {
 	return c.Port.Node == "" && slices.Contains(r.faults.orphans, c)
 }
 
-// failOverAtEnd fires the failovers that come when the operations have returned.
+// failOverAtEnd fires a failover that comes when the operations have returned, unless there has been one.
 func (r *run) failOverAtEnd() {
 	for _, f := range r.faults.armed {
-		if f.Kind == inject.Failover && f.AtEnd {
+		if f.Kind == inject.Failover && f.AtEnd && r.faults.failovers == 0 {
 			f.settle(r.failOver(nil))
 		}
 	}

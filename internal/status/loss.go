@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/redisatom/redisatom/internal/command"
 	"github.com/redisatom/redisatom/probe"
 )
 
@@ -28,6 +29,8 @@ func LossOf(ev *probe.Evidence) *Loss {
 	for i, step := range ev.Steps {
 		if strings.HasPrefix(step.Name(), "WAIT") && step.Outcome != "" {
 			lastWait = i
+		} else if slices.ContainsFunc(step.Calls, func(c probe.Call) bool { return Made(c) && strings.HasPrefix(command.Name(c.Args), "WAIT") }) {
+			lastWait = i + 1 // it does not wait there, not even for the script's own writes
 		}
 		for _, key := range writtenBy(step) {
 			if lastWrite[key] = i; i >= loss.Step {
@@ -53,4 +56,9 @@ func writtenBy(step probe.Step) (keys []string) {
 		}
 	}
 	return keys
+}
+
+// MayTimeOut reports whether a step is a WAIT that waits, and not for ever.
+func MayTimeOut(step probe.Step) bool {
+	return strings.HasPrefix(step.Name(), "WAIT") && !step.Queued && step.Args[len(step.Args)-1] != "0"
 }

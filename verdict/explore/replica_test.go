@@ -64,6 +64,13 @@ func TestAFailoverFindsHolesAndAWAITThatProtectsNothing(t *testing.T) {
 		assert.Equal(t, []string{"misled/WAIT/a"}, wholeIDs(elsewhere))
 		assert.Contains(t, subtests(elsewhere), "failover/2-WAIT")
 
+		assert.Empty(t, explored(fixture.Pipeline(fixture.Cmd{"SET", "a", 1}, fixture.Cmd{"WAIT", 1, 0})).Findings, "it waits for ever")
+		inScript := evalsha("redis.call('SET', KEYS[1], 1) redis.call('WAIT', 1, 5000) return 1", "a")
+		if fx.Run(inScript).Err == nil { // before 7.2 the server refuses it
+			fx.Reset()
+			assert.Equal(t, []string{"misled/WAIT/a"}, wholeIDs(explored(inScript)))
+		}
+		fx.Reset()
 		assert.Empty(t, explored(func(ctx context.Context, rdb *redis.Client) (any, error) {
 			return nil, confirmed(ctx, rdb, "SET", "a", 1)
 		}).Findings)
@@ -104,15 +111,18 @@ func TestALagFindsAReadOfOnesOwnWriteFromTheReplica(t *testing.T) {
 }
 
 func TestAFailoverInARaceFindsTwoHoldersOfOneLock(t *testing.T) {
-	lead := func(waits bool) fixture.Op {
+	unconfirmed := func(ctx context.Context, rdb *redis.Client, args ...any) error { return rdb.Do(ctx, args...).Err() }
+	unchecked := func(ctx context.Context, rdb *redis.Client, args ...any) error {
+		p := rdb.Pipeline()
+		p.Do(ctx, args...)
+		p.Do(ctx, "WAIT", 1, 5000)
+		_, err := p.Exec(ctx)
+		return err
+	}
+	lead := func(send func(context.Context, *redis.Client, ...any) error) fixture.Op {
 		return func(ctx context.Context, rdb *redis.Client) (_ any, err error) {
 			take := []any{"EVAL", "redis.call('SET', KEYS[1], ARGV[1], 'NX') return redis.call('GET', KEYS[1]) == ARGV[1]", 1, "leader", rand.Text()}
-			if waits {
-				err = confirmed(ctx, rdb, take...)
-			} else {
-				err = rdb.Do(ctx, take...).Err()
-			}
-			if errors.Is(err, redis.Nil) {
+			if err = send(ctx, rdb, take...); errors.Is(err, redis.Nil) {
 				return false, nil
 			} else if err != nil {
 				return nil, err
@@ -127,9 +137,13 @@ func TestAFailoverInARaceFindsTwoHoldersOfOneLock(t *testing.T) {
 			require.NoError(t, err)
 			return report
 		}
-		assert.Empty(t, race(lead(false)).Findings)
-		assert.NotEmpty(t, under("failover/", race(lead(false), fixture.Replica())))
-		assert.Empty(t, race(lead(true), fixture.Replica()).Findings)
+		assert.Empty(t, race(lead(unconfirmed)).Findings)
+		for _, op := range []fixture.Op{lead(unconfirmed), lead(unchecked)} {
+			report := race(op, fixture.Replica())
+			require.NotEmpty(t, under("failover/", report))
+			assert.Contains(t, report.Findings[0].Verdict.Fix, "confirm it with WAIT")
+		}
+		assert.Empty(t, race(lead(confirmed), fixture.Replica()).Findings)
 		assert.Empty(t, race(send("INCR", "n"), fixture.Replica()).Findings, "to lose the last write is no finding")
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/redisatom/redisatom/internal/keyspace"
 	"github.com/redisatom/redisatom/internal/outcome"
 	"github.com/redisatom/redisatom/internal/status"
+	"github.com/redisatom/redisatom/probe"
 )
 
 // This file lists the faults under which a race is searched.
@@ -67,7 +68,31 @@ var networkClasses = []networkClass{
 	{Delays, inject.Delay, "delay", "delays", "operation %d has its %s delayed until the end"},
 }
 
-var failovers = networkClass{kind: inject.Failover, name: "failover", words: "the replica takes over before operation %d sends its %s"}
+// failovers has one before each request. If a WAIT can time out, it has another in which each does until then.
+func (s *raceSearch) failovers(base []*serial) (all []variant) {
+	s.leaveOut("a demoted primary and stale reads in a race, which explore.Faults tries")
+	class := networkClass{kind: inject.Failover, name: "failover", words: "the replica takes over before operation %d sends its %s"}
+	for op := range s.ops {
+		all = append(all, class.variants(op, requestCounts(base, op, false))...)
+	}
+	var waits []probe.Step
+	for _, reference := range base {
+		for _, step := range reference.Samples[0].Evidence.Steps {
+			if strings.HasPrefix(step.Name(), "WAIT") && !step.Queued {
+				waits = append(waits, step)
+			}
+		}
+	}
+	if len(waits) == 0 || slices.ContainsFunc(waits, func(step probe.Step) bool { return !status.MayTimeOut(step) }) {
+		return all
+	}
+	for _, v := range all {
+		v.name, v.words = v.name+"-after-timeouts", "each WAIT times out until "+v.words
+		v.faults = []inject.Fault{{Kind: inject.Lag}, v.faults[0], {Kind: inject.Failover, AtEnd: true, Optional: true}}
+		all = append(all, v)
+	}
+	return all
+}
 
 // networkFaults knows a request by its command and its count, which holds up when a race adds others.
 func (s *raceSearch) networkFaults(base []*serial) (all []variant) {
@@ -81,9 +106,8 @@ func (s *raceSearch) networkFaults(base []*serial) (all []variant) {
 			all = append(all, c.variants(op, requestCounts(base, op, c.kind == inject.Delay))...)
 		}
 	}
-	for op := 0; s.labs[0].HasReplica() && op < len(s.ops); op++ {
-		all = append(all, failovers.variants(op, requestCounts(base, op, false))...)
-		s.leaveOut("a demoted primary and a replica that lags in a race, which explore.Faults tries")
+	if s.labs[0].HasReplica() {
+		all = append(all, s.failovers(base)...)
 	}
 	if s.classes&Eviction == 0 {
 		unasked = append(unasked, "eviction")
