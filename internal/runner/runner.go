@@ -69,6 +69,9 @@ type Runner struct {
 
 // Open takes an empty server, or an unused prefix of a URL server.
 func Open(config Config) (*Runner, error) {
+	if now := time.Now(); now == now.Round(0) { //nolint:staticcheck // only a bubble's time has no monotonic reading
+		return nil, errors.New("a testing/synctest bubble would hang on the server's sockets: use fixture.Clock and Advance outside one")
+	}
 	options := clients.Options(config.Client)
 	if config.URL != "" {
 		if config.Image != "" || config.Binary != "" || config.Cluster || config.Env != nil || config.Replica || !config.Clock.IsZero() {
