@@ -60,7 +60,8 @@ type tail struct {
 func tailOf(o *outcome.Outcome) (t tail) {
 	for _, step := range o.Evidence.Steps {
 		timedOut := status.MayTimeOut(step) && strings.HasSuffix(string(step.Outcome), ":0\r\n")
-		if r := o.Results[step.Op]; timedOut && (r.Failed() || refusing(r)) {
+		// What settles a race has steps too, and no result.
+		if op := step.Op; timedOut && op < len(o.Results) && (o.Results[op].Failed() || refusing(o.Results[op])) {
 			t.ops = append(t.ops, step.Op)
 		}
 	}

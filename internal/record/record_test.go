@@ -145,7 +145,7 @@ func TestAFormat1RecordOpensWhole(t *testing.T) {
 // addedLater holds the optional fields that the first records of format 1 lack.
 var addedLater = map[string]bool{
 	"Fix": true, "Damaged": true, "Ignore": true, "Column": true, "About": true, "Marks": true, "Crash": true,
-	"Prelude": true, "Prefix": true, "Compile": true,
+	"Prelude": true, "Prefix": true, "Compile": true, "Node": true, "Replica": true, "Sentinel": true, "Clock": true, "Failover": true,
 }
 
 func TestTheFormat1RecordUsesEveryField(t *testing.T) {
