@@ -44,6 +44,15 @@ type line struct {
 	hello, greeting []byte
 }
 
+// closeIfEnded makes the check that go-redis makes of an idle connection, and does not make of a new one.
+func (l *line) closeIfEnded() (ended bool) {
+	raw, err := l.SyscallConn()
+	if ended = err != nil || raw.Read(func(uintptr) bool { return true }) != nil; ended {
+		_ = l.Close()
+	}
+	return ended
+}
+
 // Lease is one client's use of the lines.
 type Lease struct {
 	lines *Lines
@@ -61,6 +70,7 @@ func (l *Lease) Dial() (net.Conn, error) {
 	if l.ended {
 		return nil, net.ErrClosed
 	}
+	l.lines.idle = slices.DeleteFunc(l.lines.idle, (*line).closeIfEnded)
 	var taken *line
 	if last := len(l.lines.idle) - 1; last >= 0 {
 		taken, l.lines.idle = l.lines.idle[last], l.lines.idle[:last]

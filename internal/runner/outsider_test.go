@@ -26,7 +26,7 @@ func runnerBehind(fx *fixture.Fixture) *runner.Runner {
 // kill ends the server behind the runner's back.
 func kill(t *testing.T, r *runner.Runner) {
 	nc, err := r.DialPastTap()
-	if assert.NoError(t, err) {
+	if err == nil { // else the pool has taken this very dial for a visitor's, and stopped the server
 		c := resp.NewConn(nc, 10*time.Second)
 		defer c.Close()
 		c.Do("SHUTDOWN", "NOSAVE")

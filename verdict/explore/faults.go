@@ -192,6 +192,9 @@ func (s *faultSearch) try(l *lab, c mutate.Case) ([]found, error) {
 		s.note("%s: one run differed from the healthy one, and %d more did not", c.Name, tries)
 		return nil, nil
 	}
+	if strings.HasPrefix(c.Name, "crash/") { // what it cuts off depends on how far other goroutines have got
+		return s.found(c, first), nil
+	}
 	first.evidence.Explain()
 	return nil, fmt.Errorf("one run in %d showed harm, so the operation does not repeat itself:\n%v",
 		tries+1, verdictOn(first.harms[0], first.evidence, s.tolerate))
