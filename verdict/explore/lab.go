@@ -86,8 +86,12 @@ func (l *lab) prepare(overlay probe.State) error {
 // undisturbed calls learn again if it turns out that heartbeats or pollers may have got into its runs.
 func (l *lab) undisturbed(learn func() error) error {
 	for tries := 1; ; tries++ {
-		known := len(l.Background())
-		if err := learn(); len(l.Background()) == known || tries == 3 {
+		known, began := len(l.Background()), time.Now()
+		err := learn()
+		if l.ownClient { // one that got in comes again in about as long, and is then recognised
+			time.Sleep(min(max(time.Since(began), 20*time.Millisecond), 200*time.Millisecond))
+		}
+		if len(l.Background()) == known || tries == 3 {
 			return err
 		}
 	}

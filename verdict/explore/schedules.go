@@ -26,17 +26,25 @@ type anomaly struct {
 }
 
 func (s *raceSearch) searchVariant(v variant) ([]found, error) {
+	const mostTries = 8
 	before := s.report.Schedules
-	anomalies, err := s.findAnomalies(v)
+	all, err := s.searchOnce(v)
 	// The search starts again with what it has learnt: of an operation that retries, or of a heartbeat that got into a run.
-	for tries := 0; errors.As(err, new(runlog.Endless)) || errors.Is(err, search.ErrNotRepeated) && s.labs[0].ownClient && tries < 3; tries++ {
+	for tries := 1; errors.As(err, new(runlog.Endless)) || errors.Is(err, search.ErrNotRepeated) && s.labs[0].ownClient && tries < mostTries; tries++ {
 		s.report.Schedules = before
-		anomalies, err = s.findAnomalies(v)
+		all, err = s.searchOnce(v)
 	}
 	if err != nil {
 		s.bound("an error stopped the search")
 	}
-	var all []found
+	return all, err
+}
+
+func (s *raceSearch) searchOnce(v variant) (all []found, _ error) {
+	anomalies, err := s.findAnomalies(v)
+	if errors.As(err, new(runlog.Endless)) || errors.Is(err, search.ErrNotRepeated) && s.labs[0].ownClient {
+		return nil, err // what such runs show may not be the operations' doing
+	}
 	for _, id := range sortedKeys(anomalies) {
 		slices.SortStableFunc(anomalies[id], func(a, b anomaly) int { return search.Simpler(a.Moves, b.Moves) })
 		if known, confirmed := s.confirmed.Load(v.name + id); confirmed { // from another state

@@ -267,7 +267,7 @@ func TestHeartbeatsAndPollersDoNotChangeTheFindings(t *testing.T) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	defer stop()
-	for period, cmd := range map[time.Duration]fixture.Cmd{time.Millisecond: {"INCR", "beats"}, 3 * time.Millisecond: {"GET", "counter"}} {
+	for period, cmd := range map[time.Duration]fixture.Cmd{time.Millisecond: {"INCR", "beats"}, 3 * time.Millisecond: {"STRLEN", "counter"}} {
 		wg.Go(func() {
 			for tick := time.Tick(period); ctx.Err() == nil; <-tick {
 				rdb.Do(ctx, cmd...)
